@@ -7,6 +7,8 @@ require (
 	github.com/sandseam/sandseam/sandbox-local v0.0.0-00010101000000-000000000000
 )
 
+require github.com/stretchr/testify v1.12.1 // indirect
+
 replace github.com/sandseam/sandseam/sandbox => ./sandbox
 
 replace github.com/sandseam/sandseam/sandbox-local => ./sandbox-local
