@@ -38,6 +38,10 @@ func (w *walker) dir(dir *os.Root, name string) error {
 	slices.SortFunc(list, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
 	for _, info := range list {
 		e := Entry{Name: join(name, info.Name()), Mode: info.Mode(), ModTime: info.ModTime()}
+		// An Extract under way may be writing this very tree there.
+		if info.IsDir() && strings.HasPrefix(info.Name(), hiddenPrefix) {
+			continue
+		}
 		if w.keep != nil && !w.keep(e.Name, info.IsDir()) {
 			continue
 		}

@@ -108,4 +108,7 @@ func readNames(dir *os.Root) ([]string, error) {
 	return f.Readdirnames(-1)
 }
 
-func hiddenName() string { return ".sandseam-" + strconv.FormatUint(rand.Uint64(), 36) }
+// hiddenPrefix starts the names of our own temporary directories.
+const hiddenPrefix = ".sandseam-staging-"
+
+func hiddenName() string { return hiddenPrefix + strconv.FormatUint(rand.Uint64(), 36) }

@@ -1,0 +1,172 @@
+package seed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/driver/tree"
+)
+
+// DirOptions are the options of [Dir].
+type DirOptions struct {
+	Options
+	// IncludeIgnored copies the files that git ignores too.
+	IncludeIgnored bool
+}
+
+// Dir copies a directory of the host. Within a git repository it leaves out
+// what git ignores, and needs git to find that out.
+//
+// Each repository in the directory arrives with a .git directory of its own that
+// holds its history and state, but no credentials and no hooks. A repository
+// that begins above the directory only lends its rules for ignoring.
+func Dir(ctx context.Context, sb *sandbox.Sandbox, dir string, opts DirOptions) error {
+	return opts.seed(ctx, sb, dir, func(t target) error {
+		return t.write(ctx, hostDir(ctx, dir, opts.IncludeIgnored, t.masks()))
+	})
+}
+
+func hostDir(ctx context.Context, dir string, includeIgnored bool, masks map[string]bool) tree.Source {
+	return func(visit tree.Visitor) error {
+		root, err := os.OpenRoot(dir)
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		w := walk{ctx: ctx, visit: visit, includeIgnored: includeIgnored, masks: masks}
+		if w.top, err = realPath(dir); err != nil {
+			return err
+		}
+		defer w.leave("")
+		if err := w.start(); err != nil || w.stores[""] {
+			return err
+		}
+		err = tree.Dir(root, w.keep)(func(e tree.Entry, content io.Reader) error {
+			err := w.err
+			if err == nil {
+				err = visit(e, content)
+			}
+			if err == nil && e.Mode.IsDir() {
+				err = w.enter(e.Name)
+			}
+			return err
+		})
+		return cmp.Or(w.err, err)
+	}
+}
+
+// A walk follows [tree.Dir] through the repositories that it meets.
+type walk struct {
+	ctx            context.Context
+	visit          tree.Visitor
+	top            string
+	includeIgnored bool
+	masks          map[string]bool
+
+	// rules has the repositories around the current entry, outermost first.
+	rules []*rules
+	// stores are the git directories that were copied, which the walk must not
+	// copy again as they are. The top is "".
+	stores map[string]bool
+	err    error // the first that keep met
+}
+
+func (w *walk) start() error {
+	w.stores = map[string]bool{}
+	for dir := w.top; ; dir = filepath.Dir(dir) {
+		repo, err := findRepository(dir)
+		if err != nil && !w.includeIgnored {
+			return err
+		}
+		if repo != nil && dir != w.top {
+			r := &rules{ctx: w.ctx, repo: repo, dir: w.top}
+			w.rules = append(w.rules, r)
+			// Someone who names an ignored directory wants what is in it.
+			if !w.includeIgnored {
+				ignored, err := r.ignores(".")
+				if err != nil {
+					return err
+				}
+				if ignored {
+					w.leave("")
+				}
+			}
+		}
+		if repo != nil || dir == filepath.Dir(dir) {
+			return w.enter("")
+		}
+	}
+}
+
+// enter copies the repository that begins at a directory, if one does.
+func (w *walk) enter(name string) error {
+	dir, prefix := filepath.Join(w.top, name), ""
+	if name != "" {
+		prefix = name + "/"
+	}
+	// A link to a repository that is gone is just a file.
+	if repo, _ := findRepository(dir); repo != nil {
+		w.rules = append(w.rules, &rules{ctx: w.ctx, repo: repo, dir: dir, prefix: prefix})
+		w.stores[prefix+".git"] = true
+		if w.masks[prefix+".git"] {
+			return nil
+		}
+		if err := repo.belongs(w.top); err != nil {
+			return err
+		}
+		return repo.copy(w.ctx, prefix+".git", w.visit)
+	}
+	if path.Base(name) != ".git" && !isGitDir(dir) {
+		return nil
+	}
+	// A bare or broken repository, unless it is another's tracked test data.
+	if len(w.rules) > 0 {
+		r := w.rules[len(w.rules)-1]
+		if tracked, err := r.tracks(prefix[len(r.prefix):] + "HEAD"); tracked || err != nil && !errors.Is(err, exec.ErrNotFound) {
+			return err
+		}
+	}
+	w.stores[name] = true
+	return (&repository{private: dir, common: dir}).copy(w.ctx, name, w.visit)
+}
+
+// leave ends the repositories that name is not in. For "" that is all of them.
+func (w *walk) leave(name string) {
+	for n := len(w.rules) - 1; n >= 0 && (name == "" || !strings.HasPrefix(name, w.rules[n].prefix)); n-- {
+		w.rules[n].close()
+		w.rules = w.rules[:n]
+	}
+}
+
+func (w *walk) keep(name string, _ bool) bool {
+	w.leave(name)
+	if w.err != nil || w.masks[name] || w.stores[name] || w.stores[path.Dir(name)] {
+		return false
+	}
+	if w.includeIgnored || len(w.rules) == 0 {
+		return true
+	}
+	r := w.rules[len(w.rules)-1]
+	ignored, err := r.ignores(name[len(r.prefix):])
+	if err != nil {
+		w.err = fmt.Errorf("find what git ignores in %s: %w", r.dir, err)
+	}
+	return err == nil && !ignored
+}
+
+func realPath(name string) (string, error) {
+	name, err := filepath.Abs(name)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(name)
+}
