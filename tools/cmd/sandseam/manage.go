@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandseam/sandseam/sandbox"
+)
+
+func (a *app) lsVerb() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "ls",
+		Short:             "List the sandboxes",
+		Args:              arguments(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return a.withProvider(cmd.Context(), func(p *sandbox.Provider) error {
+			list, err := p.List(cmd.Context())
+			if err != nil {
+				return err
+			}
+			if *asJSON {
+				return printJSON(a.stdout, listed(list))
+			}
+			rows := [][]string{{"NAME", "STATE", "LIFE", "IMAGE", "CREATED", "EXPIRES", "LABELS"}}
+			for _, info := range list {
+				rows = append(rows, sandboxRow(info))
+			}
+			return printTable(a.stdout, rows)
+		})
+	}
+	return cmd
+}
+
+func sandboxRow(info sandbox.Info) []string {
+	life := "temporary"
+	if info.Keep {
+		life = "kept"
+	}
+	labels := slices.Sorted(maps.Keys(info.Labels))
+	for i, key := range labels {
+		labels[i] += "=" + info.Labels[key]
+	}
+	return []string{info.Name, string(info.State), life, info.Image, timestamp(info.Created), timestamp(info.Expires), strings.Join(labels, ",")}
+}
+
+func (a *app) rmVerb() *cobra.Command {
+	return &cobra.Command{
+		Use:               "rm NAME...",
+		Short:             "Destroy sandboxes and their files",
+		Args:              arguments(1, -1),
+		ValidArgsFunction: a.completeNames,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			return a.withProvider(cmd.Context(), func(p *sandbox.Provider) error {
+				return a.withProgress("removing", func(line *progress) (err error) {
+					for _, name := range names {
+						line.set(sandbox.Progress{Step: "removing " + name})
+						err = errors.Join(err, p.Destroy(cmd.Context(), name))
+					}
+					return hintAtList(err)
+				})
+			})
+		},
+	}
+}
+
+func (a *app) pruneVerb() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "prune",
+		Short:             "Delete what has expired or was abandoned",
+		Args:              arguments(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return a.withProvider(cmd.Context(), func(p *sandbox.Provider) error {
+			var report sandbox.PruneReport
+			err := a.withProgress("pruning", func(*progress) (err error) {
+				report, err = p.Prune(cmd.Context())
+				return err
+			})
+			if err != nil && len(report.Removed) == 0 {
+				return err
+			}
+			return errors.Join(err, a.printPruned(report, *asJSON))
+		})
+	}
+	return cmd
+}
+
+func (a *app) printPruned(report sandbox.PruneReport, asJSON bool) error {
+	if asJSON {
+		return printJSON(a.stdout, sandbox.PruneReport{Removed: listed(report.Removed), Kept: listed(report.Kept)})
+	}
+	rows := [][]string{{"NAME", "OUTCOME", "REASON"}}
+	for _, item := range report.Removed {
+		rows = append(rows, []string{item.Name, "removed", item.Reason})
+	}
+	for _, item := range report.Kept {
+		rows = append(rows, []string{item.Name, "kept", item.Reason})
+	}
+	return printTable(a.stdout, rows)
+}
