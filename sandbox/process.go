@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 )
@@ -91,6 +92,14 @@ func (s *Sandbox) detach(ctx context.Context, cmd Cmd) (*Process, error) {
 // Processes lists running commands and finished detached ones, oldest first.
 func (s *Sandbox) Processes(ctx context.Context) ([]ProcessInfo, error) {
 	return get(ctx, s, "list processes", func() ([]ProcessInfo, error) { return s.conn.driver.Processes(ctx) })
+}
+
+// Prune forgets the detached processes that ended at least age ago, with their
+// logs: at most [PruneLimit] of them. It reports what it kept and why. The
+// sandbox does the same by itself after a day.
+func (s *Sandbox) Prune(ctx context.Context, age time.Duration) (PruneReport, error) {
+	req := driver.SweepRequest{Age: age, Limit: PruneLimit}
+	return get(ctx, s, "prune", func() (PruneReport, error) { return s.conn.driver.Sweep(ctx, req) })
 }
 
 // Process returns a handle on the process with that ID or name, which any

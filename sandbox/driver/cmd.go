@@ -150,3 +150,11 @@ type Control struct {
 	Signal  Signal
 	Size    TTYSize
 }
+
+// A SweepRequest selects finished processes.
+type SweepRequest struct {
+	// Age is how long ago they must have ended.
+	Age time.Duration
+	// Limit is the most to forget.
+	Limit int
+}

@@ -109,6 +109,10 @@ type Processes interface {
 
 	// Control acts on a process and returns its state afterwards.
 	Control(ctx context.Context, req Control) (ProcessInfo, error)
+
+	// Sweep forgets finished detached processes, with their logs. It keeps one
+	// that has a descendant left. Keys are never forgotten.
+	Sweep(ctx context.Context, req SweepRequest) (PruneReport, error)
 }
 
 // Files reads and changes files with the rights of the request's user. A

@@ -49,6 +49,11 @@ func (Unsupported) Control(context.Context, Control) (ProcessInfo, error) {
 	return ProcessInfo{}, lacks("controlling processes")
 }
 
+// Sweep implements [Processes].
+func (Unsupported) Sweep(context.Context, SweepRequest) (PruneReport, error) {
+	return PruneReport{}, lacks("detached processes")
+}
+
 // ReadFile implements [Files].
 func (Unsupported) ReadFile(context.Context, ReadRequest, io.Writer) error {
 	return lacks("reading files")

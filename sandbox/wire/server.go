@@ -1,0 +1,157 @@
+package wire
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/wire/internal/mux"
+)
+
+// helloWait bounds the wait for a new connection's greeting.
+const helloWait = time.Minute
+
+// A Server serves sessions, each of which may span several connections.
+type Server struct {
+	// Admit decides on a new session. Its error goes to the client.
+	Admit func(Hello) (Service, error)
+
+	mu       sync.Mutex
+	sessions map[string]*session
+	closed   bool
+}
+
+// A Service is what one session gets.
+type Service struct {
+	Guest driver.Guest
+	Info  driver.Info
+	// Busy, if set, is called with 1 as each call starts and with -1 as it ends.
+	Busy func(delta int)
+	// Done, if set, is called once the session and all its calls have ended.
+	Done func()
+}
+
+type session struct {
+	Service
+	calls     sync.WaitGroup
+	listeners sync.Map // port → *backlog
+
+	mu      sync.Mutex // held while a connection is being attached
+	mux     *mux.Session
+	redials uint64
+}
+
+// Serve greets a client on conn and returns; the session goes on in the
+// background. The server closes conn when it is done with it.
+func (s *Server) Serve(conn io.ReadWriteCloser) (err error) {
+	timer := time.AfterFunc(helloWait, func() { conn.Close() })
+	defer timer.Stop()
+	var hello Hello
+	switch err = ReadMessage(conn, &hello); {
+	case err == nil && hello.Redial > 0:
+		err = s.resume(conn, hello)
+	case err == nil:
+		err = s.begin(conn, hello)
+	}
+	if err != nil {
+		// This also shows a client of another version ours.
+		_ = WriteMessage(conn, &welcome{Err: NewError(err)})
+		conn.Close()
+	}
+	return err
+}
+
+func (s *Server) begin(conn io.ReadWriteCloser, hello Hello) (err error) {
+	ses := &session{}
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	if err := s.add(hello.Token, ses); err != nil {
+		return err
+	}
+	end := func() {
+		s.mu.Lock()
+		delete(s.sessions, hello.Token)
+		s.mu.Unlock()
+		ses.calls.Wait()
+		if ses.Done != nil {
+			ses.Done()
+		}
+	}
+	if ses.Service, err = s.Admit(hello); err == nil {
+		err = WriteMessage(conn, &welcome{Info: ses.Info})
+	}
+	if err != nil {
+		end()
+		return err
+	}
+	m := mux.New(conn, mux.Config{Grace: hello.Grace, Accept: func(st *mux.Stream) {
+		ses.calls.Go(func() { ses.serve(stream{st}) })
+	}})
+	ses.mux = m
+	go func() {
+		<-m.Done()
+		end()
+	}()
+	return nil
+}
+
+func (s *Server) add(token string, ses *session) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.closed:
+		return driver.Errorf(driver.ErrUnavailable, "the sandbox is ending")
+	case token == "" || s.sessions[token] != nil:
+		return driver.Errorf(fs.ErrInvalid, "a new session needs a token of its own")
+	case s.sessions == nil:
+		s.sessions = map[string]*session{}
+	}
+	s.sessions[token] = ses
+	return nil
+}
+
+var errNoSession = driver.Errorf(fs.ErrNotExist, "the guest has restarted, or gave up waiting for this client")
+
+func (s *Server) resume(conn io.ReadWriteCloser, hello Hello) error {
+	s.mu.Lock()
+	ses := s.sessions[hello.Token]
+	s.mu.Unlock()
+	if ses == nil {
+		return errNoSession
+	}
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	switch {
+	case ses.mux == nil || ses.mux.Err() != nil:
+		return errNoSession
+	case hello.Redial <= ses.redials:
+		return errors.New("a later redial came first")
+	}
+	ses.redials = hello.Redial
+	if err := WriteMessage(conn, &welcome{Received: ses.mux.Suspend()}); err != nil {
+		return err
+	}
+	return ses.mux.Resume(conn, hello.Received)
+}
+
+// Close refuses new sessions, and tells the clients of the others that they are over.
+func (s *Server) Close() {
+	var wg sync.WaitGroup
+	s.mu.Lock()
+	s.closed = true
+	for _, ses := range s.sessions {
+		wg.Go(func() {
+			ses.mu.Lock()
+			m := ses.mux
+			ses.mu.Unlock()
+			if m != nil {
+				m.Close()
+			}
+		})
+	}
+	s.mu.Unlock()
+	wg.Wait()
+}

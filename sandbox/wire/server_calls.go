@@ -1,0 +1,124 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/driver/tree"
+	"github.com/sandseam/sandseam/sandbox/wire/internal/codec"
+)
+
+// A served is the server's side of a call.
+type served struct {
+	stream
+	args []byte
+}
+
+// answer decodes a call's arguments, runs fn, and sends what it returns.
+func answer[A, R any](c served, fn func(context.Context, A) (R, error)) {
+	var args A
+	var result R
+	err := codec.Decode(c.args, &args)
+	if err == nil {
+		result, err = fn(c.Context(), args)
+	}
+	failure := NewError(err)
+	_ = c.sendValue(kindResult, &failure, &result) // the client is gone if this fails
+}
+
+// perform is answer for an operation with no value.
+func perform[A any](c served, fn func(context.Context, A) error) {
+	answer(c, func(ctx context.Context, args A) (none, error) { return none{}, fn(ctx, args) })
+}
+
+func emit[T any](c served) func(T) error {
+	return func(v T) error { return c.sendValue(kindValue, &v) }
+}
+
+func (c served) body() *reader { return &reader{next: c.Recv} }
+
+func (s *session) serve(st stream) {
+	defer st.Close()
+	if s.Busy != nil {
+		s.Busy(1)
+		defer s.Busy(-1)
+	}
+	op, args, err := st.next()
+	if err != nil {
+		return
+	}
+	switch c, g := (served{st, args}), s.Guest; op {
+	case opRun:
+		answer(c, func(ctx context.Context, req runRequest) (driver.Exit, error) { return g.Run(ctx, c.command(req)) })
+	case opDetach:
+		answer(c, g.Detach)
+	case opProcesses:
+		answer(c, func(ctx context.Context, _ none) ([]driver.ProcessInfo, error) { return g.Processes(ctx) })
+	case opAttach:
+		answer(c, func(ctx context.Context, req driver.AttachRequest) (driver.ProcessInfo, error) {
+			return g.Attach(ctx, req, emit[driver.Chunk](c))
+		})
+	case opInput:
+		perform(c, func(ctx context.Context, req driver.InputRequest) error { return g.Input(ctx, req, c.body()) })
+	case opControl:
+		answer(c, g.Control)
+	case opSweep:
+		answer(c, g.Sweep)
+	case opReadFile:
+		perform(c, func(ctx context.Context, req driver.ReadRequest) error {
+			return g.ReadFile(ctx, req, fileWriter{writer{st, kindData}})
+		})
+	case opWriteFile:
+		perform(c, func(ctx context.Context, req driver.WriteRequest) error { return g.WriteFile(ctx, req, c.body()) })
+	case opStat:
+		answer(c, g.Stat)
+	case opReadDir:
+		answer(c, g.ReadDir)
+	case opChange:
+		perform(c, g.Change)
+	case opReadTree:
+		perform(c, func(ctx context.Context, dir driver.Path) error {
+			return c.sendTree(func(visit tree.Visitor) error { return g.ReadTree(ctx, dir, visit) })
+		})
+	case opWriteTree:
+		perform(c, func(ctx context.Context, req driver.TreeRequest) error {
+			return g.WriteTree(ctx, req, receiveTree(c.next))
+		})
+	case opGlob:
+		answer(c, g.Glob)
+	case opGrep:
+		answer(c, g.Grep)
+	case opWatch:
+		perform(c, func(ctx context.Context, req driver.WatchRequest) error {
+			return g.Watch(ctx, req, emit[driver.Event](c))
+		})
+	case opDial:
+		perform(c, func(ctx context.Context, port int) error { return s.dial(ctx, c, port) })
+	case opListen:
+		perform(c, func(ctx context.Context, port int) error { return s.listen(ctx, c, port) })
+	case opAccept:
+		perform(c, func(ctx context.Context, port int) error { return s.accept(ctx, c, port) })
+	default:
+		failure := NewError(driver.Errorf(errors.Join(errors.ErrUnsupported, fs.ErrInvalid), "unknown operation %d", op))
+		_ = c.sendValue(kindResult, &failure)
+	}
+}
+
+func (c served) command(req runRequest) driver.Cmd {
+	cmd := req.Cmd
+	cmd.Stdout, cmd.Stderr = writer{c.stream, kindData}, writer{c.stream, kindStderr}
+	if req.Stdin {
+		cmd.Stdin = c.body()
+	}
+	if req.Started {
+		cmd.Started = func(info driver.ProcessInfo) { _ = c.sendValue(kindValue, &info) }
+	}
+	return cmd
+}
+
+// fileWriter passes a file's size on ahead of its bytes.
+type fileWriter struct{ writer }
+
+func (w fileWriter) Expect(size int64) error { return w.stream.sendValue(kindValue, &size) }
