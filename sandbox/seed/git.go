@@ -79,6 +79,7 @@ type clone struct {
 	depth             []string
 	// config and env hand git the credentials, which are only in env.
 	config, env, secrets []string
+	userOnly             bool
 }
 
 func newClone(address string, opts GitOptions) (*clone, error) {
@@ -126,12 +127,10 @@ func (c *clone) authenticate(user, token string) error {
 		return invalid("the token or the user name holds a control character")
 	}
 	key := "credential." + u.Scheme + "://" + u.Host + ".helper="
-	if token != "" {
-		// The user's own helpers would answer first, and would store the token.
-		c.config = []string{"-c", key}
-	}
 	user = cmp.Or(user, "x-access-token")
-	c.config = append(c.config, "-c", key+helper, "-c", "http.followRedirects=initial")
+	c.userOnly = token == ""
+	// The empty value drops the user's own helpers, which would store the token.
+	c.config = []string{"-c", key, "-c", key + helper, "-c", "http.followRedirects=initial"}
 	c.env = []string{"SANDSEAM_GIT_USERNAME=" + user, "SANDSEAM_GIT_PASSWORD=" + token}
 	// A user with no password may itself be a token.
 	c.secrets = []string{base64.StdEncoding.EncodeToString([]byte(user + ":" + token)), cmp.Or(token, user)}
@@ -149,7 +148,14 @@ func (c *clone) git(ctx context.Context, dir, protocols string, args ...string) 
 func (c *clone) clone(ctx context.Context, flags ...string) error {
 	// With --no-local a path is fetched from as a server is, and depth applies.
 	args := []string{"clone", "--quiet", "--no-local", "--template=", "--origin=origin"}
-	return c.git(ctx, "", allProtocols, slices.Concat(args, c.depth, flags, []string{"--", c.address, c.dir})...)
+	args = slices.Concat(args, c.depth, flags, []string{"--", c.address, c.dir})
+	err := c.git(ctx, "", allProtocols, args...)
+	if err != nil && c.userOnly && strings.Contains(err.Error(), "Authentication failed") {
+		// The name was no token, so the user's own helpers may know the password.
+		c.config, c.env, c.userOnly = nil, nil, false
+		err = c.git(ctx, "", allProtocols, args...)
+	}
+	return err
 }
 
 func (c *clone) checkout(ctx context.Context) error {

@@ -2,10 +2,8 @@ package seed
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -26,7 +24,6 @@ const (
 	omitted  part = iota
 	verbatim      // data
 	scrubbed      // text that may quote a URL
-	reftable
 )
 
 // classify also tells whether the work trees of a repository share the file.
@@ -47,8 +44,6 @@ func classify(name string) (p part, shared bool) {
 		return scrubbed, true
 	case under("logs/HEAD", "MERGE_MSG", "SQUASH_MSG"):
 		return scrubbed, false
-	case under("reftable"):
-		return reftable, true
 	case under("HEAD", "index", "MERGE_MODE", "MERGE_RR", "MERGE_AUTOSTASH", "AUTO_MERGE", "rebase-merge", "rebase-apply", "sequencer"),
 		strings.HasPrefix(top, "sharedindex."), strings.HasPrefix(top, "BISECT_"), strings.HasSuffix(top, "_HEAD"):
 		return verbatim, false
@@ -65,9 +60,6 @@ func (r *repository) copy(ctx context.Context, name string, visit tree.Visitor) 
 		}
 	}
 	linked := r.private != r.common
-	if linked && hasAll(r.common, "reftable") {
-		return invalid("%s is a linked work tree of a reftable repository, which cannot be copied: seed from a clone of it", r.work)
-	}
 	err := c.dir(r.common, func(shared bool) bool { return shared || !linked })
 	if err == nil && linked {
 		err = c.dir(r.private, func(shared bool) bool { return !shared })
@@ -77,6 +69,9 @@ func (r *repository) copy(ctx context.Context, name string, visit tree.Visitor) 
 	}
 	if err == nil {
 		err = c.branch()
+	}
+	if err == nil && hasAll(r.common, "reftable") {
+		err = c.reftables()
 	}
 	if err == nil && hasAll(r.common, "objects/info/alternates") {
 		err = c.borrowed(ctx)
@@ -111,18 +106,12 @@ func (c copier) dir(dir string, want func(shared bool) bool) error {
 			return invalid("%s is a symlink: seed from a clone of this repository", e.Name)
 		case e.Mode.IsRegular() && e.Link != "":
 			e.Link = path.Join(c.name, e.Link)
-		case e.Mode.IsRegular() && p != verbatim:
+		case e.Mode.IsRegular() && p == scrubbed:
 			text, err := readAll(e.Name, content, e.Size)
 			if err != nil {
 				return err
 			}
-			if p == scrubbed {
-				text = scrub(text)
-			} else if path.Base(e.Name) != "tables.list" {
-				if text, err = withoutLogs(text); err != nil {
-					return fmt.Errorf("%s: %w", e.Name, err)
-				}
-			}
+			text = scrub(text)
 			e.Size, content = int64(len(text)), strings.NewReader(text)
 		}
 		e.Name = path.Join(c.name, e.Name)
@@ -188,28 +177,4 @@ func (c copier) borrowed(ctx context.Context) error {
 		return fmt.Errorf("pack the objects that it borrows: %w", err)
 	}
 	return c.dir(tmp, func(bool) bool { return true })
-}
-
-// withoutLogs cuts the reflogs off a reftable. They quote URLs, and are
-// compressed. They come last, before a footer that repeats the header and ends
-// with five positions and a checksum.
-func withoutLogs(table string) (string, error) {
-	const positions, checksum = 5 * 8, 4
-	header := 24
-	if strings.HasPrefix(table, "REFT\x02") {
-		header = 28
-	}
-	end := len(table) - header - positions - checksum
-	if end < header || !strings.HasPrefix(table, "REFT") || table[4] > 2 || table[:header] != table[end:end+header] {
-		return "", invalid("not a reftable of a known version")
-	}
-	footer := []byte(table[end : len(table)-checksum])
-	logs := footer[len(footer)-16:] // where the logs and their index start
-	if at := binary.BigEndian.Uint64(logs); table[header] == 'g' {
-		end = header // it has nothing else
-	} else if at >= uint64(header) && at < uint64(end) {
-		end = int(at)
-	}
-	clear(logs)
-	return table[:end] + string(binary.BigEndian.AppendUint32(footer, crc32.ChecksumIEEE(footer))), nil
 }
