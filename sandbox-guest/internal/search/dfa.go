@@ -22,6 +22,12 @@ const (
 	lineStart              // the first row
 )
 
+// A row has a column for each byte, and then these.
+const (
+	returnColumn = 256 + iota // a carriage return that does not end a line
+	boundsColumn              // the first of one for each of program.bounds
+)
+
 // maxDFA bounds the bytes of a dfa's states. A full one starts afresh.
 const maxDFA = 4 << 20
 
@@ -36,8 +42,7 @@ const (
 // regexp steps through each live instruction. States are built as the text
 // calls for them.
 type dfa struct {
-	prog *program
-	// A row of table has a column for each byte, then one for each of prog.bounds.
+	prog  *program
 	table []state
 	width int
 	// A state's key is what came before, then the instructions that are live.
@@ -50,7 +55,7 @@ type dfa struct {
 }
 
 func newDFA(prog *program) *dfa {
-	d := &dfa{prog: prog, width: 256 + len(prog.bounds), seen: make([]bool, len(prog.Inst))}
+	d := &dfa{prog: prog, width: boundsColumn + len(prog.bounds), seen: make([]bool, len(prog.Inst))}
 	d.reset()
 	return d
 }
@@ -77,12 +82,15 @@ func (d *dfa) run(ctx context.Context, s state, data []byte, at, to int) (state,
 			break
 		}
 		r, size, column := rune(data[at]), 1, int(data[at])
-		if r >= utf8.RuneSelf {
+		switch {
+		case r >= utf8.RuneSelf:
 			r, size = utf8.DecodeRune(data[at:])
 			column, _ = slices.BinarySearch(d.prog.bounds, r)
-			column += 256
-		} else if r == '\r' && data[at+1] == '\n' {
+			column += boundsColumn
+		case r == '\r' && data[at+1] == '\n':
 			r, size, column = '\n', 2, '\n'
+		case r == '\r':
+			column = returnColumn
 		}
 		next := d.table[int(s)+column]
 		if next == unknown {
@@ -122,10 +130,7 @@ func (d *dfa) step(s state, r rune, column int) state {
 	next := d.table[int(s)+column]
 	if next == unknown {
 		next = d.follow(s, r, column)
-		// What a carriage return means depends on the byte after it.
-		if r != '\r' {
-			d.table[int(s)+column] = next
-		}
+		d.table[int(s)+column] = next
 	}
 	return next
 }

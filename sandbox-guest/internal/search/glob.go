@@ -28,7 +28,7 @@ func Glob(ctx context.Context, root string, req driver.GlobRequest) (res driver.
 	if err != nil {
 		return res, err
 	}
-	w, err := newWalker(root, filter, req.GitIgnore)
+	w, err := newWalker(ctx, root, filter, req.GitIgnore)
 	if err != nil {
 		return res, err
 	}

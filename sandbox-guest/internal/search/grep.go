@@ -106,7 +106,7 @@ type job struct {
 }
 
 func (g *grep) tree(ctx context.Context, root string, filter globs, worker func(func())) (err error) {
-	if g.walker, err = newWalker(root, filter, !g.req.NoIgnore); err != nil {
+	if g.walker, err = newWalker(ctx, root, filter, !g.req.NoIgnore); err != nil {
 		return err
 	}
 	defer g.walker.close()
@@ -151,8 +151,8 @@ func (g *grep) work(ctx context.Context) {
 // keep adds f, and stops the jobs that can no longer add to the result.
 func (g *grep) keep(f found) {
 	if f.err != nil {
-		// One that sorts after all the others is past the bound for good.
-		if g.unreadable++; g.unreadable > maxUnreadable && f.lines == nil && f.order > g.files[len(g.files)-1].order {
+		// Twice as many, because an ignore file can fail both as rules and as text.
+		if g.unreadable++; g.unreadable > 2*maxUnreadable && f.lines == nil && f.order > g.files[len(g.files)-1].order {
 			return
 		}
 	}

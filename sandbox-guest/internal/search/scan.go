@@ -90,6 +90,7 @@ func (s *scanner) wholeLines(ctx context.Context, data []byte) {
 // longLine searches a line that overfills the buffer, a piece at a time.
 // Margins keep the text on both sides of a match at hand.
 func (s *scanner) longLine(ctx context.Context) {
+	const margin = 2 * maxText
 	t := &s.text
 	text, _ := clip(t.data, 0)
 	state, at := lineStart, 0
@@ -97,19 +98,19 @@ func (s *scanner) longLine(ctx context.Context) {
 		end := bytes.IndexByte(t.data, '\n') + 1
 		piece, to := t.data[:end], end
 		if end == 0 {
-			piece, to = t.data, len(t.data)-maxText
+			piece, to = t.data, len(t.data)-margin
 		}
-		if state == matched {
-			at = to
-		} else if state, at = s.dfa.run(ctx, state, piece, at, to); state == matched {
-			text, _ = clip(piece, at)
+		if state != matched {
+			if state, at = s.dfa.run(ctx, state, piece, at, to); state == matched {
+				text, _ = clip(piece, at)
+			}
 		}
 		if end > 0 {
 			t.advance(end)
 			break
 		}
-		t.advance(at - maxText)
-		at = maxText
+		at = margin + max(at-to, 0) // the last rune may reach past to
+		t.advance(to - margin)
 	}
 	if state == matched {
 		s.match(text, true)

@@ -14,8 +14,6 @@ import (
 	"github.com/sandseam/sandseam/sandbox/driver"
 )
 
-func direct(fn func()) { fn() }
-
 // BenchmarkGrep takes turns with ripgrep on Go's source tree, checks that both
 // find as many lines, and reports the ratio of their times.
 func BenchmarkGrep(b *testing.B) {

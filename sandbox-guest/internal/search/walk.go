@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandseam/sandseam/sandbox-guest/internal/ignore"
+	"github.com/sandseam/sandseam/sandbox/driver"
 )
 
 // maxResult bounds the bytes of a result.
@@ -47,13 +48,15 @@ type step struct {
 	rules *ignore.Rules
 }
 
-func newWalker(root string, filter globs, gitIgnore bool) (*walker, error) {
+func newWalker(ctx context.Context, root string, filter globs, gitIgnore bool) (*walker, error) {
 	resolved, err := filepath.EvalSymlinks(root)
 	if err != nil {
 		return nil, err
 	}
 	fd, err := open(unix.AT_FDCWD, resolved, unix.O_DIRECTORY)
-	if err != nil {
+	if errors.Is(err, unix.ENOTDIR) {
+		return nil, driver.Errorf(fs.ErrInvalid, "%s: %w", root, err)
+	} else if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: root, Err: err}
 	}
 	w := &walker{
@@ -64,7 +67,7 @@ func newWalker(root string, filter globs, gitIgnore bool) (*walker, error) {
 	if gitIgnore {
 		rules = ignore.Above(w.root)
 	}
-	if err := w.list("", rules); err != nil {
+	if err := w.list(ctx, "", rules); err != nil {
 		w.close()
 		return nil, &fs.PathError{Op: "read", Path: root, Err: err}
 	}
@@ -79,7 +82,7 @@ func (w *walker) next(ctx context.Context) (entry, bool) {
 		s := w.todo[len(w.todo)-1]
 		w.todo = w.todo[:len(w.todo)-1]
 		if dir, isListing := strings.CutSuffix(s.path, "/"); isListing {
-			if err := w.list(s.path, s.rules); err != nil && !vanished(err) {
+			if err := w.list(ctx, s.path, s.rules); err != nil && !vanished(err) {
 				return entry{path: dir, err: err}, true
 			}
 		} else if s.err != nil || w.filter.match(s.path, s.kind == unix.DT_DIR) {
@@ -90,7 +93,7 @@ func (w *walker) next(ctx context.Context) (entry, bool) {
 }
 
 // list adds the steps for what dir holds.
-func (w *walker) list(dir string, rules *ignore.Rules) error {
+func (w *walker) list(ctx context.Context, dir string, rules *ignore.Rules) error {
 	entries, err := w.readDir(dir)
 	if err != nil {
 		return err
@@ -105,6 +108,9 @@ func (w *walker) list(dir string, rules *ignore.Rules) error {
 		}
 	}
 	for _, e := range entries {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		isDir := e.kind == unix.DT_DIR
 		if w.gitIgnore && e.path[len(dir):] == ignore.GitDir || rules != nil && rules.Ignored(w.root+e.path, isDir) {
 			continue

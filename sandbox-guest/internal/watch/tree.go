@@ -27,8 +27,6 @@ type node struct {
 	wd       int              // 0 unless it is watched
 	// since is the last event that belongs to where the directory was before.
 	since uint64
-	// replaced is whether it was renamed onto a name that was taken.
-	replaced bool
 	// denied is whether the user may not read it.
 	denied bool
 }
@@ -96,23 +94,33 @@ func (w *watcher) open(ctx context.Context, n *node) ([]fs.DirEntry, error) {
 	case err != nil || w.outdated(n):
 		// The path may lead to a later directory. Its own event is on the way.
 		w.unwatch(n)
-		n.denied = denied
+		n.denied, w.denied = denied, w.denied || denied
 		return nil, nil
 	}
 	return slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return w.waiting(n, e.Name()) }), nil
 }
 
 func (w *watcher) watchAndList(n *node) (_ []fs.DirEntry, err error) {
-	dir := path.Join(w.root, n.path())
-	if n.wd, err = w.queue.add(dir, dirMask); err != nil {
+	if n.wd, err = w.queue.add(path.Join(w.root, n.path()), dirMask); err != nil {
 		return nil, err
 	}
 	if w.dirs[n.wd] = append(w.dirs[n.wd], n); len(w.dirs[n.wd]) > 1 {
 		w.queue.readAhead()
 		n.since = w.queue.serial
 	}
+	dir, err := w.openDir(n)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	entries, err := dir.ReadDir(-1)
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, err
+}
+
+func (w *watcher) openDir(n *node) (*os.File, error) {
 	// The dot asks for the right to enter, without which nothing below is reached.
-	return os.ReadDir(dir + "/.")
+	return os.Open(path.Join(w.root, n.path()) + "/.")
 }
 
 // waiting reports whether an event that is yet to be handled brings or takes a name.

@@ -34,6 +34,9 @@ func Watch(ctx context.Context, root string, req driver.WatchRequest, fn func(dr
 	if root, err = filepath.EvalSymlinks(root); err != nil {
 		return err
 	}
+	if info, err := os.Stat(root); err == nil && !info.IsDir() {
+		return driver.Errorf(fs.ErrInvalid, "%s: %w; watch the directory that holds it", root, unix.ENOTDIR)
+	}
 	// An overflow is announced only once the watch is whole again, so a scan
 	// that it prompts misses nothing.
 	for first := driver.EventReady; ; first = driver.EventOverflow {
@@ -58,6 +61,8 @@ type watcher struct {
 	dirs map[int][]*node
 	// above has the name that leads to the root, for each watched ancestor.
 	above map[int]string
+	// denied is whether any node ever was.
+	denied bool
 }
 
 func (w *watcher) run(ctx context.Context, first driver.EventOp) (err error) {
@@ -128,7 +133,6 @@ func (w *watcher) change(ctx context.Context, dir *node, e event) error {
 	case e.mask&unix.IN_MOVED_TO != 0:
 		return w.replace(ctx, n, isDir)
 	case e.mask&unix.IN_MOVED_FROM != 0 && w.exchanged(n):
-		n.replaced = false
 		return w.cover(ctx, n, true)
 	case e.mask&departures != 0:
 		return w.remove(n)
@@ -138,46 +142,54 @@ func (w *watcher) change(ctx context.Context, dir *node, e event) error {
 	if err := w.emit(driver.EventChmod, n); err != nil {
 		return err
 	}
-	return w.retryDenied(n)
+	if w.denied && w.opened(n) {
+		return errOverflow // what happened in there is unknown
+	}
+	return nil
 }
 
 // replace handles a rename onto a name that was taken.
 func (w *watcher) replace(ctx context.Context, old *node, isDir bool) error {
 	if !isDir && !old.isDir() {
-		old.replaced = true
 		return w.emit(driver.EventWrite, old)
 	}
 	if err := w.remove(old); err != nil {
 		return err
 	}
-	err := w.add(ctx, old.parent, old.name, isDir, true)
-	if n := old.parent.children[old.name]; n != nil {
-		n.replaced = true
-	}
-	return err
+	return w.add(ctx, old.parent, old.name, isDir, true)
 }
 
 // exchanged reports whether the departure in hand is that of what n replaced.
 // The kernel reports an exchange of two names as it would a move there and back.
 func (w *watcher) exchanged(n *node) bool {
-	if !n.replaced {
+	if _, err := os.Lstat(path.Join(w.root, n.path())); err != nil {
 		return false
 	}
-	_, err := os.Lstat(path.Join(w.root, n.path()))
+	if w.queue.readAhead(); w.outdated(n) {
+		return false
+	}
+	// A new name shows before its event is queued. Reading the directory waits
+	// for the lock that covers both.
+	if dir, err := w.openDir(n.parent); err == nil {
+		_, _ = dir.Readdirnames(1)
+		dir.Close()
+	}
 	w.queue.readAhead()
-	return err == nil && !w.outdated(n)
+	return !w.outdated(n)
 }
 
-// retryDenied starts the watch afresh if a change of mode has opened a directory
-// that was closed to it: what happened in there is unknown.
-func (w *watcher) retryDenied(n *node) error {
+// opened reports whether a directory at or below n has stopped being denied.
+func (w *watcher) opened(n *node) bool {
 	if n.denied {
-		if dir, err := os.Open(path.Join(w.root, n.path()) + "/."); err == nil {
-			dir.Close()
-			return errOverflow
+		dir, err := w.openDir(n)
+		return err == nil && dir.Close() == nil
+	}
+	for _, child := range n.children {
+		if w.opened(child) {
+			return true
 		}
 	}
-	return nil
+	return false
 }
 
 func (w *watcher) emit(op driver.EventOp, n *node) error {
