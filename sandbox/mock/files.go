@@ -42,7 +42,7 @@ func (c *conn) ReadFile(ctx context.Context, req driver.ReadRequest, w io.Writer
 				return err
 			}
 			if at.node.mode.IsDir() {
-				return syscall.EISDIR
+				return errIsDir
 			}
 			data = at.node.data
 			return v.may(at.node, mayRead)
@@ -84,7 +84,7 @@ func (v view) write(req driver.WriteRequest, data []byte) error {
 	file := newNode(v.who, req.Mode)
 	switch {
 	case strings.HasSuffix(req.Name, "/"), at.node != nil && at.node.mode.IsDir():
-		return syscall.EISDIR
+		return errIsDir
 	case at.node == nil:
 		err = v.mayPut(at)
 	default:
@@ -259,7 +259,7 @@ func (v view) rename(oldName, newName string) error {
 	case from.node.mode.IsDir() && !to.node.mode.IsDir():
 		return syscall.ENOTDIR
 	case !from.node.mode.IsDir() && to.node.mode.IsDir():
-		return syscall.EISDIR
+		return errIsDir
 	case len(to.node.children) > 0:
 		return syscall.ENOTEMPTY
 	}

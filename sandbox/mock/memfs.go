@@ -26,6 +26,7 @@ const (
 var (
 	errReadOnly = driver.Errorf(fs.ErrPermission, "%w", syscall.EROFS)
 	errFull     = driver.Errorf(driver.ErrNoCapacity, "%w", syscall.ENOSPC)
+	errIsDir    = driver.Errorf(fs.ErrInvalid, "%w", syscall.EISDIR)
 	errInvalid  = driver.Errorf(fs.ErrInvalid, "%w", syscall.EINVAL)
 )
 

@@ -47,8 +47,8 @@ type Config struct {
 	// Reboot ends every process of sb, the guest too, as a power cut would. It
 	// returns once they are gone.
 	Reboot func(t *testing.T, sb *sandbox.Sandbox)
-	// Serial says that Cut, Reboot or killing the owner can disturb other
-	// sandboxes, so that those cases must run with none of the others.
+	// Serial says that Cut or Reboot disturbs other sandboxes too, so that the
+	// cases that use them must run alone, and last.
 	Serial bool
 	// Owner lets the suite kill a program that owns a sandbox.
 	Owner *Owner
@@ -59,6 +59,9 @@ type Config struct {
 	// Images are for the cases about unusual images.
 	Images Images
 
+	// Thorough runs the costliest cases at full size: 2 GB of output, and as
+	// many processes as the default cap allows.
+	Thorough bool
 	// Patience bounds each wait for something that must happen. It only matters
 	// when the backend is broken or slow. The default is one minute.
 	Patience time.Duration
