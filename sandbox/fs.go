@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"syscall"
 	"time"
 )
 
@@ -127,7 +126,7 @@ type viewDir struct {
 	rest []fs.DirEntry // nil until listed
 }
 
-func (d *viewDir) Read([]byte) (int, error) { return 0, d.fail("read", syscall.EISDIR) }
+func (d *viewDir) Read([]byte) (int, error) { return 0, d.fail("read", invalid("is a directory")) }
 
 func (d *viewDir) ReadDir(n int) ([]fs.DirEntry, error) {
 	err := d.usable("readdir")
@@ -168,7 +167,7 @@ func (f *viewFile) Read(p []byte) (int, error) {
 			f.buf = make([]byte, max(minAhead, 2*len(f.buf)))
 		}
 		n, err := f.ReadAt(f.buf, f.offset)
-		if err != nil && err != io.EOF {
+		if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure
 			return 0, err
 		}
 		f.ahead, f.atEnd = f.buf[:n], err != nil

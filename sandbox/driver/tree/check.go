@@ -172,6 +172,8 @@ type sized struct {
 	left        int64
 	err         error
 	probe       [1]byte
+	// regular means that r is a regular file, where a short read is the end.
+	regular bool
 }
 
 func (s *sized) Read(p []byte) (int, error) {
@@ -183,8 +185,10 @@ func (s *sized) Read(p []byte) (int, error) {
 	}
 	n, err := s.r.Read(p)
 	s.left -= int64(n)
-	if s.left < 0 || s.left > 0 && err == io.EOF {
+	if s.left < 0 || s.left > 0 && err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure
 		n, err = 0, invalid("%q %s", s.name, s.wrong)
+	} else if s.regular && s.left == 0 && n < len(p) && err == nil {
+		err = io.EOF
 	}
 	s.err = err
 	return n, err

@@ -101,11 +101,11 @@ func (w *walker) file(dir *os.Root, listed fs.FileInfo, e Entry) error {
 		w.linked[id] = e.Name
 	}
 	e.Size = info.Size()
-	w.body = sized{r: f, name: e.Name, left: e.Size, wrong: changed}
+	w.body = sized{r: f, name: e.Name, left: e.Size, wrong: changed, regular: true}
 	if err := w.visit(e, &w.body); err != nil || w.body.left > 0 && w.body.err == nil {
 		return err
 	}
-	if _, err := w.body.Read(w.body.probe[:]); err != io.EOF {
+	if _, err := w.body.Read(w.body.probe[:]); err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure
 		return err
 	}
 	return nil

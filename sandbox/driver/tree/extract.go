@@ -44,7 +44,7 @@ func Extract(root *os.Root, src Source, policy Policy) (err error) {
 		return named("write in", "", err)
 	}
 	defer top.Close()
-	s := stage{cursor: cursor{top: top}, dirs: map[string]*directory{}, buf: make([]byte, bufferSize)}
+	s := stage{cursor: cursor{top: top}, dirs: map[string]*directory{}, buf: make([]byte, bufferSize), direct: map[fs.FileMode]bool{}}
 	err = check(src, Limits{}, s.add)
 	s.close()
 	if err != nil {
@@ -89,6 +89,9 @@ type stage struct {
 	dirs  map[string]*directory
 	order []*directory // parents first
 	buf   []byte
+	// direct has the modes that a file was seen to get when it was created,
+	// whatever the umask or default ACL is. They need no chmod.
+	direct map[fs.FileMode]bool
 }
 
 // A directory gets its mode and time last, when nothing more is written in it.
@@ -128,8 +131,12 @@ func (s *stage) add(e Entry, content io.Reader, again bool) error {
 	case e.Link != "":
 		return named("link", e.Name, s.top.Link(e.Link, e.Name))
 	}
+	return s.create(dir, base, e, content)
+}
+
+func (s *stage) create(dir *os.Root, base string, e Entry, content io.Reader) error {
 	// O_EXCL follows no symlink, and notices names that this file system takes for one.
-	f, err := dir.OpenFile(base, os.O_WRONLY|os.O_CREATE|os.O_EXCL|nonblock, 0o600)
+	f, err := dir.OpenFile(base, os.O_WRONLY|os.O_CREATE|os.O_EXCL|nonblock, e.Mode.Perm())
 	if err != nil {
 		return named("create", e.Name, err)
 	}
@@ -137,7 +144,20 @@ func (s *stage) add(e Entry, content io.Reader, again bool) error {
 		f.Close()
 		return err
 	}
-	return named("write", e.Name, errors.Join(f.Chmod(e.Mode&keptBits), f.Close(), dir.Chtimes(base, time.Time{}, e.ModTime)))
+	return named("write", e.Name, errors.Join(s.chmod(f, e.Mode&keptBits), f.Close(), dir.Chtimes(base, time.Time{}, e.ModTime)))
+}
+
+func (s *stage) chmod(f *os.File, mode fs.FileMode) error {
+	direct, known := s.direct[mode]
+	if !known {
+		info, err := f.Stat()
+		direct = err == nil && info.Mode() == mode
+		s.direct[mode] = direct
+	}
+	if direct {
+		return nil
+	}
+	return f.Chmod(mode)
 }
 
 // entryWriter names the entry in errors, and hides the file's ReadFrom, which

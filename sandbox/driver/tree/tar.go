@@ -35,7 +35,7 @@ func Tar(r io.Reader) Source {
 		a := archive{Reader: tar.NewReader(unending{in}), others: map[string]string{}}
 		for {
 			h, err := a.Next()
-			if err == io.EOF {
+			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure
 				break
 			} else if err != nil {
 				return archiveError(err)
@@ -127,7 +127,7 @@ type archive struct {
 
 func (a *archive) Read(p []byte) (int, error) {
 	n, err := a.Reader.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure
 		err = archiveError(err)
 	}
 	return n, err
