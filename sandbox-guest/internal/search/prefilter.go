@@ -39,11 +39,18 @@ func chooseNeedles(re *syntax.Regexp) (best []needle) {
 	switch re.Op {
 	case syntax.OpLiteral:
 		fold := re.Flags&syntax.FoldCase != 0
+		varies := func(r rune) bool { return r >= utf8.RuneSelf && len(cases(r, fold)) > 1 }
 		// U+FFFD also matches bytes that are not UTF-8.
-		for run := range strings.FieldsFuncSeq(string(re.Rune), func(r rune) bool {
-			return r == utf8.RuneError || r >= utf8.RuneSelf && len(cases(r, fold)) > 1
-		}) {
+		for run := range strings.FieldsFuncSeq(string(re.Rune), func(r rune) bool { return r == utf8.RuneError || varies(r) }) {
 			consider(literalNeedles(run, fold))
+		}
+		// Needles fold ASCII only, so each case of another letter gets its own.
+		if i := slices.IndexFunc(re.Rune, varies); i >= 0 {
+			var set []needle
+			for _, r := range cases(re.Rune[i], fold) {
+				set = append(set, literalNeedles(string(r), false)...)
+			}
+			consider(set)
 		}
 	case syntax.OpAlternate:
 		var union []needle

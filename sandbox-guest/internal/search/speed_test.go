@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 
@@ -21,19 +22,25 @@ func BenchmarkGrep(b *testing.B) {
 	require.NoError(b, err)
 	root := filepath.Join(strings.TrimSpace(string(goroot)), "src")
 	for _, pattern := range []string{
-		`ErrUnexpectedEOF`, `no such thing`, `(?i)deadline exceeded`, `(?i)mutex`, `(?i)internal error`,
+		`ErrUnexpectedEOF`, `no such thing`, `(?i)deadline exceeded`, `(?i)mutex`, `(?i)internal error`, `(?i)привет`,
 		`func \w+Handler\(`, `TODO|FIXME`, `[A-Z]\w+Error`, `^\s*import`, `\b[0-9a-f]{32}\b`, `(?i)todo|fixme|hack`,
 	} {
 		b.Run(pattern, func(b *testing.B) {
 			var ours, theirs time.Duration
+			req := driver.GrepRequest{Pattern: pattern, Limit: 1e6}
+			_, err := Grep(b.Context(), root, req, direct) // fills the page cache
+			require.NoError(b, err)
 			for b.Loop() {
 				start := time.Now()
-				res, err := Grep(b.Context(), root, driver.GrepRequest{Pattern: pattern, Limit: 1e6}, direct)
+				res, err := Grep(b.Context(), root, req, direct)
 				ours += time.Since(start)
 				require.NoError(b, err)
 
 				start = time.Now()
-				rg := exec.Command("rg", "--no-config", "--hidden", "--no-require-git", "--no-unicode", "-n", pattern, root)
+				rg := exec.Command("rg", "--no-config", "--hidden", "--no-require-git", "-n", pattern, root)
+				if len(pattern) == utf8.RuneCountInString(pattern) {
+					rg.Args = append(rg.Args, "--no-unicode") // as in Go, \w and \b are ASCII
+				}
 				out, err := rg.Output()
 				theirs += time.Since(start)
 				require.Contains(b, []int{0, 1}, rg.ProcessState.ExitCode(), err)
