@@ -68,7 +68,7 @@ itself fails, 126 when the program cannot be run and 127 when it is missing.`,
 	for _, cmd := range root.Commands() {
 		if cmd.HasSubCommands() {
 			// Cobra would answer an unknown shell with help and status 0.
-			cmd.Args, cmd.RunE = nil, func(cmd *cobra.Command, _ []string) error {
+			cmd.Args, cmd.RunE = nil, func(*cobra.Command, []string) error {
 				return errors.New("usage: sandseam completion bash|zsh|fish|powershell")
 			}
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -72,23 +73,34 @@ func (a *app) rmVerb() *cobra.Command {
 
 func (a *app) pruneVerb() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "prune",
-		Short:             "Delete what has expired or was abandoned",
-		Args:              arguments(0, 0),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		Use:               "prune [NAME]",
+		Short:             "Delete expired and abandoned sandboxes, or one sandbox's finished processes",
+		Args:              arguments(0, 1),
+		ValidArgsFunction: a.completeName,
 	}
+	age := cmd.Flags().Duration("older-than", 0, "with NAME: only the processes, and their logs, that finished this long ago")
 	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return a.withProvider(cmd.Context(), func(p *sandbox.Provider) error {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := needs(cmd, len(args) > 0, "a sandbox's NAME", "older-than"); err != nil {
+			return err
+		}
+		ctx := cmd.Context()
+		sweep := func(prune func(context.Context) (sandbox.PruneReport, error)) error {
 			var report sandbox.PruneReport
 			err := a.withProgress("pruning", func(*progress) (err error) {
-				report, err = p.Prune(cmd.Context())
+				report, err = prune(ctx)
 				return err
 			})
 			if err != nil && len(report.Removed) == 0 {
 				return err
 			}
 			return errors.Join(err, a.printPruned(report, *asJSON))
+		}
+		if len(args) == 0 {
+			return a.withProvider(ctx, func(p *sandbox.Provider) error { return sweep(p.Prune) })
+		}
+		return a.withSandbox(ctx, args[0], func(sb *sandbox.Sandbox) error {
+			return sweep(func(ctx context.Context) (sandbox.PruneReport, error) { return sb.Prune(ctx, *age) })
 		})
 	}
 	return cmd
