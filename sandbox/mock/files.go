@@ -24,7 +24,13 @@ func (c *conn) files(ctx context.Context, user string, fn func(view) error) erro
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return err
 	}
-	return fn(c.box.as(who))
+	v := c.box.as(who)
+	if err = fn(v); err != nil {
+		for _, parent := range *v.made {
+			parent.put(nil)
+		}
+	}
+	return err
 }
 
 // fileCall is a call that is all done with the lock held.
@@ -277,6 +283,8 @@ func (v view) remove(name string, all bool) error {
 		return nil
 	case err != nil:
 		return err
+	case all && at.path == v.info.Workspace:
+		return driver.Errorf(fs.ErrInvalid, "cannot remove the workspace: remove its entries")
 	}
 	return v.unlink(at, all)
 }
@@ -288,6 +296,9 @@ func (v view) unlink(at *spot, all bool) error {
 	if len(at.node.children) > 0 {
 		if !all {
 			return syscall.ENOTEMPTY
+		}
+		if v.owns(at.node) {
+			at.node.mode |= 0o700
 		}
 		children, err := v.list(at)
 		for _, child := range children {

@@ -2,6 +2,7 @@ package mock
 
 import (
 	"io/fs"
+	"math"
 	"path"
 	"strings"
 	"syscall"
@@ -27,6 +28,7 @@ var (
 	errReadOnly = driver.Errorf(fs.ErrPermission, "%w", syscall.EROFS)
 	errFull     = driver.Errorf(driver.ErrNoCapacity, "%w", syscall.ENOSPC)
 	errIsDir    = driver.Errorf(fs.ErrInvalid, "%w", syscall.EISDIR)
+	errLongName = driver.Errorf(fs.ErrInvalid, "%w", syscall.ENAMETOOLONG)
 	errInvalid  = driver.Errorf(fs.ErrInvalid, "%w", syscall.EINVAL)
 )
 
@@ -91,10 +93,11 @@ func (s *spot) put(n *node) {
 type view struct {
 	*box
 	who      user
-	mounting bool // lets mount points be made below a read-only mount
+	mounting bool     // lets mount points be made below a read-only mount
+	made     *[]*spot // the parents made so far
 }
 
-func (b *box) as(who user) view { return view{box: b, who: who} }
+func (b *box) as(who user) view { return view{box: b, who: who, made: new([]*spot)} }
 
 var rootMount = &mount{}
 
@@ -157,13 +160,15 @@ func (v view) walk(name string, follow, parents bool) (*spot, error) {
 	}
 	top := &spot{path: "/", node: v.root, mount: rootMount}
 	at, links := top, 0
+	// A dangling link is no parent, so nothing is made until fewer elements are left.
+	makeBelow := math.MaxInt
 	for todo := strings.Split(name, "/"); len(todo) > 0; {
 		elem := todo[0]
 		todo = todo[1:]
 		if at.node == nil && elem == "" {
 			continue
 		}
-		if err := v.descend(at, elem, parents); err != nil {
+		if err := v.descend(at, elem, parents && len(todo) < makeBelow); err != nil {
 			return nil, err
 		}
 		switch {
@@ -177,6 +182,9 @@ func (v view) walk(name string, follow, parents bool) (*spot, error) {
 		}
 		if links++; links > maxLinks {
 			return nil, syscall.ELOOP
+		}
+		if len(todo) > 0 {
+			makeBelow = min(makeBelow, len(todo)-1)
 		}
 		target := string(at.node.data)
 		todo = append(strings.Split(target, "/"), todo...)
@@ -201,12 +209,13 @@ func (v view) descend(dir *spot, elem string, create bool) error {
 			owner = dir.parent.node.owner
 		}
 		dir.put(newNode(owner, fs.ModeDir|0o755))
+		*v.made = append(*v.made, dir)
 	}
 	switch {
 	case !dir.node.mode.IsDir():
 		return syscall.ENOTDIR
 	case len(elem) > maxName:
-		return syscall.ENAMETOOLONG
+		return errLongName
 	case elem == "":
 		return nil
 	}

@@ -65,7 +65,7 @@ var endingCases = []testCase{
 	{"04-ending/term-comes-first", quick, func(c *check) {
 		ctx, cancel := context.WithCancel(c.ctx)
 		defer cancel()
-		p := c.start(ctx, sandbox.Cmd{Script: "trap 'echo tidied; exit 0' TERM; " + forever + " & echo $$ >ready; wait"})
+		p := c.start(ctx, sandbox.Cmd{Script: "trap 'echo tidied; exit 0' TERM; echo $$ >ready; while :; do sleep 1 & wait; done"})
 		c.pids("ready")
 		cancel()
 		res, err := c.wait(p)

@@ -199,6 +199,7 @@ var fileCases = []testCase{
 			c.symlink(c.sb.Workspace()+"/"+c.at("kept"), name)
 		}
 		c.ok(c.sb.Mkdir(c.ctx, c.at("empty"), 0))
+		c.ok(c.sb.Chmod(c.ctx, c.at("tree/a"), 0o500))
 		c.fails("removing a full directory", c.sb.Remove(c.ctx, c.at("tree")))
 		for _, name := range []string{"file", "empty", "link"} {
 			c.ok(c.sb.Remove(c.ctx, c.at(name)))

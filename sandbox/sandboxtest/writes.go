@@ -93,7 +93,7 @@ var writeCases = []testCase{
 	}},
 	{"10-write/all-or-nothing", quick, func(c *check) {
 		c.write("f", "old")
-		for _, name := range []string{"f", "new"} {
+		for _, name := range []string{"f", "new/f"} {
 			err := c.sb.WriteFrom(c.ctx, c.at(name), halfThen(func() error { return errInjected }), 0)
 			c.fails("a write whose reader fails", err, errInjected)
 			c.fails("a write whose stream is cut short", c.sb.WriteFrom(c.ctx, c.at(name), halfThen(func() error { return io.ErrUnexpectedEOF }), 0))
