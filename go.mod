@@ -7,8 +7,19 @@ require (
 	github.com/sandseam/sandseam/sandbox-local v0.0.0-00010101000000-000000000000
 )
 
-require github.com/stretchr/testify v1.12.1 // indirect
+require (
+	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1 // indirect
+)
 
 replace github.com/sandseam/sandseam/sandbox => ./sandbox
 
 replace github.com/sandseam/sandseam/sandbox-local => ./sandbox-local
+
+replace github.com/sandseam/sandseam/sandbox-docker => ./sandbox-docker
+
+replace github.com/sandseam/sandseam/sandbox-ssh => ./sandbox-ssh
+
+replace github.com/sandseam/sandseam/sandbox-lxd => ./sandbox-lxd

@@ -1,0 +1,63 @@
+# The guest is built with exactly this toolchain, so that anyone can reproduce it.
+GUEST_GO := go1.26.8
+LINT_VERSION := v2.16.0
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+
+MODULES := $(shell go list -m -f '{{.Dir}}')
+LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
+# The race detector needs a C compiler; without one the tests run plain.
+RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+
+.PHONY: build install test test-all lint vet cross bench guest guest-dev guest-check
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
+
+install:
+	CGO_ENABLED=0 go install -trimpath -ldflags '-X main.version=$(VERSION)' ./tools/cmd/sandseam
+
+test:
+	go test $(RACE) work
+
+lint: $(LINT)
+	@set -e; for dir in $(MODULES); do echo "lint $$dir"; (cd "$$dir" && $(LINT) run ./...); done
+
+$(LINT):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
+
+vet:
+	go vet work
+
+cross:
+	GOOS=darwin GOARCH=arm64 go vet work
+	GOOS=windows GOARCH=amd64 go vet work
+	GOOS=js GOARCH=wasm go build ./sandbox ./sandbox/mock
+	GOOS=wasip1 GOARCH=wasm go build ./sandbox ./sandbox/mock
+
+bench: build
+	go run ./bench $(BENCH)
+
+# Nothing of the builder's own settings may reach the guest.
+GUEST_ENV := GOTOOLCHAIN=$(GUEST_GO) GOWORK=off GOFLAGS= GOEXPERIMENT= GOFIPS140=off CGO_ENABLED=0
+GUEST_ARCHS := amd64 arm64
+
+# guest-dev leaves the programs in .scratch/guest, for SANDSEAM_GUEST_DIR.
+guest-dev:
+	@set -e; for arch in $(GUEST_ARCHS); do \
+		$(GUEST_ENV) GOOS=linux GOARCH=$$arch GOAMD64=v1 GOARM64=v8.0 go -C sandbox-guest build \
+			-trimpath -buildvcs=false -ldflags '-s -w -buildid=' -o ../.scratch/guest/guest-linux-$$arch .; \
+	done
+
+PACK = $(GUEST_ENV) go -C sandbox-guest run ./cmd/pack
+PROGRAMS = $(GUEST_ARCHS:%=../.scratch/guest/guest-linux-%)
+
+guest: guest-dev
+	$(PACK) ../sandbox/spawn $(PROGRAMS)
+
+guest-check: guest-dev
+	@mkdir -p .scratch/packed
+	$(PACK) ../.scratch/packed $(PROGRAMS)
+	@for file in .scratch/packed/*; do \
+		cmp -s $$file sandbox/spawn/$${file##*/} || { echo "the embedded guest is stale: run make guest and commit"; exit 1; }; \
+	done

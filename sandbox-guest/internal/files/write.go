@@ -1,0 +1,191 @@
+//go:build linux
+
+package files
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"math/rand/v2"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandseam/sandseam/sandbox-guest/internal/proc"
+	"github.com/sandseam/sandseam/sandbox/driver"
+)
+
+// maxLinks is Linux's own bound on a chain of symlinks.
+const maxLinks = 40
+
+// WriteFile implements [driver.Files].
+func (f *Files) WriteFile(_ context.Context, req driver.WriteRequest, src io.Reader) error {
+	return f.at(req.Path, func(name string) error {
+		name, existing, err := follow(name)
+		if err != nil {
+			return err
+		}
+		mode := unixMode(req.Mode)
+		if existing != nil {
+			// Renaming over the file would not ask for the right to write it.
+			if err := cmp.Or(checkRegular(existing), unix.Faccessat(unix.AT_FDCWD, name, unix.W_OK, unix.AT_EACCESS)); err != nil {
+				return err
+			}
+			mode = existing.Mode &^ unix.S_IFMT
+		}
+		return withParents(name, existing == nil, func() error {
+			if req.InPlace {
+				return writeInPlace(name, existing == nil, mode, req.Offset, src)
+			}
+			return f.replace(name, existing != nil, mode, src)
+		})
+	})
+}
+
+// follow resolves the last element of name, which may not exist yet.
+func follow(name string) (string, *unix.Stat_t, error) {
+	for range maxLinks {
+		var st unix.Stat_t
+		dir, base := path.Split(name)
+		switch err := unix.Lstat(name, &st); {
+		case err == unix.ENOENT && (base == "" || base == "." || base == ".."):
+			return "", nil, unix.EISDIR
+		case err == unix.ENOENT:
+			return name, nil, nil
+		case err != nil || st.Mode&unix.S_IFMT != unix.S_IFLNK:
+			return name, &st, err
+		}
+		target, err := readLink(unix.AT_FDCWD, name)
+		if err != nil {
+			return "", nil, err
+		}
+		name = proc.Join(dir, target)
+	}
+	return "", nil, unix.ELOOP
+}
+
+// withParents runs fn once name's parents exist, and takes back those that it
+// made if fn fails.
+func withParents(name string, mayLack bool, fn func() error) (err error) {
+	var made []string
+	if mayLack {
+		err = makeDirs(parent(name), &made)
+	}
+	if err == nil {
+		err = fn()
+	}
+	if err != nil {
+		for _, dir := range slices.Backward(made) {
+			_ = unix.Rmdir(dir) // another call may have put something there
+		}
+	}
+	return err
+}
+
+// parent is path.Dir without the cleaning.
+func parent(name string) string {
+	dir, _ := path.Split(strings.TrimRight(name, "/"))
+	return cmp.Or(strings.TrimRight(dir, "/"), "/")
+}
+
+func makeDirs(dir string, made *[]string) error {
+	if err := unix.Stat(dir, new(unix.Stat_t)); err != unix.ENOENT {
+		return err
+	}
+	if err := makeDirs(parent(dir), made); err != nil {
+		return err
+	}
+	switch err := unix.Mkdir(dir, 0o755); err {
+	case nil:
+		*made = append(*made, dir)
+	case unix.EEXIST:
+	default:
+		return err
+	}
+	return nil
+}
+
+func createTemp(dir string) (string, rawFile, error) {
+	name := dir + "/.sandseam-" + strconv.FormatUint(rand.Uint64(), 36)
+	fd, err := unix.Open(name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	return name, rawFile(fd), err
+}
+
+// replace fills a new file and renames it over name. Where name can be written
+// but not replaced (a mount, or in a directory that is not the user's), the
+// content is copied into it, but only once all of it has arrived.
+func (f *Files) replace(name string, exists bool, mode uint32, src io.Reader) error {
+	temp, file, err := createTemp(parent(name))
+	beside := err == nil
+	if exists && (err == unix.EACCES || err == unix.EROFS) {
+		temp, file, err = createTemp(f.TempDir)
+	}
+	if err != nil {
+		return err
+	}
+	defer file.close() //nolint:errcheck // on a local file system, write reports what close would
+	if _, err = io.Copy(file, src); err == nil && beside {
+		if err = unix.Fchmod(int(file), mode); err == nil {
+			if err = unix.Rename(temp, name); err == nil {
+				return nil
+			}
+		}
+		if exists && (err == unix.EBUSY || err == unix.EPERM) {
+			err = nil
+		}
+	}
+	_ = unix.Unlink(temp)
+	if err != nil {
+		return err
+	}
+	return copyOver(name, file)
+}
+
+func copyOver(name string, src rawFile) error {
+	size, err := unix.Seek(int(src), 0, io.SeekCurrent)
+	if err != nil {
+		return err
+	}
+	dst, _, err := openRegular(name, unix.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	// Claiming the space first keeps a full disk from costing the old content.
+	if err = unix.Fallocate(int(dst), unix.FALLOC_FL_KEEP_SIZE, 0, max(size, 1)); err == unix.EOPNOTSUPP {
+		err = nil
+	}
+	if err == nil {
+		_, err = unix.Seek(int(src), 0, io.SeekStart)
+	}
+	if err == nil {
+		_, err = io.Copy(dst, src)
+	}
+	if err == nil {
+		err = unix.Ftruncate(int(dst), size)
+	}
+	return cmp.Or(err, dst.close())
+}
+
+func writeInPlace(name string, create bool, mode uint32, offset int64, src io.Reader) error {
+	flags := unix.O_WRONLY | unix.O_CREAT
+	if offset < 0 {
+		flags |= unix.O_APPEND
+	}
+	file, _, err := openRegular(name, flags, mode)
+	if err != nil {
+		return err
+	}
+	if create {
+		err = unix.Fchmod(int(file), mode)
+	}
+	if err == nil && offset > 0 {
+		_, err = unix.Seek(int(file), offset, io.SeekStart)
+	}
+	if err == nil {
+		_, err = io.Copy(file, src)
+	}
+	return cmp.Or(err, file.close())
+}

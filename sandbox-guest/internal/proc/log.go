@@ -1,0 +1,146 @@
+//go:build linux
+
+package proc
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/sandseam/sandseam/sandbox/driver"
+)
+
+const (
+	defaultLog = 16 << 20
+	// maxSwitches bounds the memory that tells stdout from stderr.
+	maxSwitches = 1 << 19
+)
+
+// An outputLog keeps the last bytes of a process's two streams, as a ring in a
+// file that has no name. Writing never waits for a reader.
+type outputLog struct {
+	size int64
+
+	mu         sync.Mutex
+	file       *os.File
+	start, end int64
+	// switches are the offsets after start at which the stream changes, and
+	// firstErr is whether the byte at start is stderr's.
+	switches []int64
+	firstErr bool
+	changed  chan struct{} // closed at the next change; nil when nobody waits
+}
+
+func newLog(dir string, size int64) (*outputLog, error) {
+	file, err := os.CreateTemp(dir, ".sandseam-log-")
+	if err == nil {
+		err = os.Remove(file.Name())
+	}
+	if err != nil {
+		file.Close()
+		return nil, fmt.Errorf("cannot make the process's log: %s", err.Error())
+	}
+	return &outputLog{file: file, size: cmp.Or(size, defaultLog)}, nil
+}
+
+type logWriter struct {
+	log    *outputLog
+	stderr bool
+}
+
+func (w logWriter) Write(p []byte) (int, error) {
+	w.log.append(p, w.stderr)
+	return len(p), nil
+}
+
+var copyBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// ReadFrom spares each burst of output the buffer that io.Copy would allocate.
+func (w logWriter) ReadFrom(r io.Reader) (int64, error) {
+	buf := copyBuffers.Get().(*[64 << 10]byte)
+	defer copyBuffers.Put(buf)
+	return io.CopyBuffer(struct{ io.Writer }{w}, r, buf[:])
+}
+
+func (l *outputLog) append(p []byte, stderr bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isStderr(len(l.switches)) != stderr {
+		l.switches = append(l.switches, l.end)
+	}
+	for len(p) > 0 {
+		at := l.end % l.size
+		n := min(int64(len(p)), l.size-at)
+		_, err := l.file.WriteAt(p[:n], at)
+		if l.end, p = l.end+n, p[n:]; err != nil {
+			l.start = l.end // with the disk full, readers are told of a gap
+		}
+	}
+	l.start = max(l.start, l.end-l.size)
+	if len(l.switches) > maxSwitches {
+		l.start = max(l.start, l.switches[0])
+	}
+	passed, _ := slices.BinarySearch(l.switches, l.start+1)
+	l.firstErr, l.switches = l.isStderr(passed), l.switches[passed:]
+	l.notify()
+}
+
+// isStderr tells the stream after the first n switches.
+func (l *outputLog) isStderr(n int) bool { return l.firstErr != (n%2 == 1) }
+
+func (l *outputLog) notify() {
+	if l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}
+
+// bounds returns the offsets that the log holds.
+func (l *outputLog) bounds() (start, end int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.start, l.end
+}
+
+// grown returns a channel that is closed once the log reaches past offset.
+func (l *outputLog) grown(offset int64) <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.changed == nil {
+		l.changed = make(chan struct{})
+	}
+	changed := l.changed
+	if l.end > offset {
+		l.notify()
+	}
+	return changed
+}
+
+// read returns the chunk at offset, which is before limit, using buf for its data.
+func (l *outputLog) read(offset, limit int64, buf []byte) driver.Chunk {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if offset < l.start {
+		return driver.Chunk{Offset: offset, Gap: min(l.start, limit) - offset}
+	}
+	passed, _ := slices.BinarySearch(l.switches, offset+1)
+	if passed < len(l.switches) {
+		limit = min(limit, l.switches[passed])
+	}
+	at := offset % l.size
+	buf = buf[:min(int64(len(buf)), limit-offset, l.size-at)]
+	if _, err := l.file.ReadAt(buf, at); err != nil {
+		return driver.Chunk{Offset: offset, Gap: int64(len(buf))}
+	}
+	return driver.Chunk{Offset: offset, Stderr: l.isStderr(passed), Data: buf}
+}
+
+func (l *outputLog) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.file.Close()
+	l.start, l.switches = l.end, nil
+}

@@ -1,0 +1,6 @@
+package main
+
+// The backends that --on can name.
+import (
+	_ "github.com/sandseam/sandseam/sandbox-local"
+)
