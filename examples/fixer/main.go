@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/sandseam/sandseam/sandbox"
+	_ "github.com/sandseam/sandseam/sandbox-local" // registers local:
 )
 
 func main() {

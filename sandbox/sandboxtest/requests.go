@@ -63,9 +63,11 @@ var requestCases = []testCase{
 		pids := c.pids("bystander")
 		res := c.script(hog)
 		same(c, "the exit past the memory limit", res.Exit, sandbox.Exit{ExitCode: 137, Signal: sandbox.SIGKILL, OutOfMemory: true, Duration: res.Duration})
-		for _, script := range []string{"exit 137", "kill -KILL $$", "(" + hog + "); true"} {
+		for _, script := range []string{"exit 137", "kill -KILL $$"} {
 			c.that(!c.script(script).OutOfMemory, "%q was reported as out of memory", script)
 		}
+		res = c.script("(" + hog + "); true")
+		same(c, "the exit of a shell whose child passed the limit", res.Exit, sandbox.Exit{Duration: res.Duration})
 		c.alive("other commands", pids)
 		c.sh("kill -KILL " + pids[0])
 		c.that(!c.exits(bystander, 137).OutOfMemory, "a command was blamed for another's lack of memory")
