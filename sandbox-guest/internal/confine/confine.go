@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox-guest/internal/account"
 	"github.com/sandseam/sandseam/sandbox-guest/internal/fdpass"
+	"github.com/sandseam/sandseam/sandbox-guest/internal/proc"
 	"github.com/sandseam/sandseam/sandbox-guest/internal/serve"
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/wire"
@@ -87,7 +88,7 @@ func (p *Plan) enter(guest *serve.Guest, lifeline *os.File) (err error) {
 	if err := markCloseOnExec(); err != nil {
 		return err
 	}
-	place := serve.Place{TempDir: "/tmp", OOMEvents: optional(p.OOMEvents)}
+	place := serve.Place{TempDir: "/tmp", OOM: proc.NewOOM(optional(p.OOMEvents))}
 	if p.level() == driver.IsolationNamespace {
 		if err := p.buildRoot(); err != nil {
 			return err

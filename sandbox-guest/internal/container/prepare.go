@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandseam/sandseam/sandbox-guest/internal/account"
+	"github.com/sandseam/sandseam/sandbox-guest/internal/proc"
 	"github.com/sandseam/sandseam/sandbox-guest/internal/serve"
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/wire"
@@ -30,7 +31,8 @@ func prepare(setup *wire.Setup) (serve.Place, error) {
 		place.TempDir = "/dev/shm"
 	}
 	for _, name := range []string{"/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"} {
-		if place.OOMEvents, err = os.Open(name); err == nil {
+		if events, err := os.Open(name); err == nil {
+			place.OOM = proc.NewOOM(events)
 			break
 		}
 	}

@@ -4,6 +4,7 @@ package keeper
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -54,6 +55,7 @@ func (k *keeper) create() error {
 	}
 	if spec.TTL > 0 {
 		r.Expires = time.Now().Add(spec.TTL).UTC()
+		plan.Setup.Info.Expires = r.Expires
 	}
 	e, err := k.claim(r)
 	if err != nil {
@@ -96,6 +98,9 @@ func (k *keeper) claim(r record) (e *entry, err error) {
 	}
 	if err == nil {
 		err = errors.Join(os.NewSyscallError("mkfifo", unix.Mkfifo(e.short(stopFile), 0o600)), k.noteStart(e))
+	}
+	if err == nil && clientGone() {
+		err = context.Canceled // its request to destroy may have come and found nothing
 	}
 	if err == nil {
 		if err = e.rename(r.Name); errors.Is(err, fs.ErrExist) && k.store.evict(r.Name) {
@@ -209,7 +214,8 @@ func (k *keeper) restart(e *entry) error {
 			if i < 0 {
 				continue
 			}
-			m.Data, given = given[i].Data, slices.Delete(given, i, i+1)
+			m.Data = given[i].Data
+			given = slices.Delete(given, i, i+1)
 		}
 		mounts = append(mounts, m)
 	}

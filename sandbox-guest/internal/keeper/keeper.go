@@ -113,6 +113,11 @@ func (stdout) Write(p []byte) (done int, err error) {
 	return done, err
 }
 
+func clientGone() bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: 0, Events: unix.POLLRDHUP}}, 0)
+	return n > 0
+}
+
 func (k *keeper) reply(r wire.KeeperReply) error {
 	k.replied = r.Progress == nil
 	return wire.WriteMessage(stdout{}, &r)

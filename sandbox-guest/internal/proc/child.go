@@ -24,7 +24,6 @@ type child struct {
 	pid     int
 	mark    mark
 	started time.Time
-	oomSeen uint64
 
 	// input is a pipe, the terminal's master, or nil.
 	input   *os.File
@@ -47,7 +46,8 @@ func (r *Runner) start(cmd driver.Cmd, stdin bool) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &child{tty: cmd.TTY, exited: make(chan struct{}), oomSeen: r.oom.read()}
+	r.cfg.OOM.settle()
+	c := &child{tty: cmd.TTY, exited: make(chan struct{})}
 	attr := &syscall.ProcAttr{Dir: resolved.dir, Env: resolved.env, Sys: &syscall.SysProcAttr{
 		Setsid: true, Setctty: cmd.TTY, Credential: resolved.user.Credential(),
 	}}
@@ -75,7 +75,6 @@ func (r *Runner) start(cmd driver.Cmd, stdin bool) (*child, error) {
 		}
 		return nil, resolved.explain(err)
 	}
-	r.oom.expose(c.pid)
 	return c, nil
 }
 
@@ -145,6 +144,13 @@ func (r *Runner) supervise(ctx context.Context, stop context.CancelCauseFunc, c 
 		c.end()
 		<-c.exited
 	}
+	exit := driver.Exit{ExitCode: c.status.ExitStatus(), Duration: c.ended.Sub(c.started)}
+	if c.status.Signaled() {
+		exit.Signal = driver.Signal(c.status.Signal())
+		exit.ExitCode = 128 + int(exit.Signal)
+	}
+	// A shell passes its child's KILL on as the exit code.
+	exit.OutOfMemory = exit.ExitCode == 128+int(driver.SIGKILL) && !c.killed.Load() && r.cfg.OOM.claim()
 	c.release()
 	c.input.Close()
 	for _, p := range c.outputs {
@@ -156,13 +162,7 @@ func (r *Runner) supervise(ctx context.Context, stop context.CancelCauseFunc, c 
 			c.end()
 		}
 	}
-	exit := driver.Exit{ExitCode: c.status.ExitStatus(), Duration: c.ended.Sub(c.started)}
-	if c.status.Signaled() {
-		exit.Signal = driver.Signal(c.status.Signal())
-		exit.ExitCode = 128 + int(exit.Signal)
-	}
-	// A shell passes its child's KILL on as the exit code.
-	exit.OutOfMemory = exit.ExitCode == 128+int(driver.SIGKILL) && !c.killed.Load() && r.oom.claim(c.oomSeen)
+	r.cfg.OOM.settle()
 	return exit, err
 }
 

@@ -7,44 +7,84 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"time"
 )
 
-// oomCounter tells a kill for memory from any other, by the cgroup's count of them.
-type oomCounter struct {
-	file *os.File // nil when memory is not limited
+// claimWait is how long a command that was killed for memory has to end and say so.
+const claimWait = 200 * time.Millisecond
+
+// An OOM tells a kill for memory from any other, by the cgroup's count of them.
+// A nil one is for a sandbox with no such count.
+type OOM struct {
+	events *os.File
+	// score is the guest's oom_score_adj, or nil, and usual its value.
+	score *os.File
+	usual []byte
 
 	mu      sync.Mutex
-	claimed uint64
+	settled uint64 // kills that no command can be blamed for any more
 }
 
-func (o *oomCounter) read() uint64 {
-	if o.file == nil {
-		return 0
+// NewOOM takes the cgroup's file that counts kills, or nil. Call it while this
+// process may still open its own files in /proc.
+func NewOOM(events *os.File) *OOM {
+	if events == nil {
+		return nil
 	}
+	const score = "/proc/self/oom_score_adj"
+	o := &OOM{events: events}
+	o.settled = o.count()
+	// Landlock forbids the writing, and then the guest has no shield.
+	o.usual, _ = os.ReadFile(score)
+	o.score, _ = os.OpenFile(score, os.O_WRONLY, 0)
+	return o
+}
+
+func (o *OOM) count() uint64 {
 	buf := make([]byte, 512)
-	n, _ := o.file.ReadAt(buf, 0)
+	n, _ := o.events.ReadAt(buf, 0)
 	_, rest, _ := bytes.Cut(buf[:n], []byte("\noom_kill "))
 	digits, _, _ := bytes.Cut(rest, []byte("\n"))
 	count, _ := strconv.ParseUint(string(digits), 10, 64)
 	return count
 }
 
-// claim takes one kill that happened after the count was since. No kill is
-// taken twice, so a neighbour's exit code 137 is not blamed on it as well.
-func (o *oomCounter) claim(since uint64) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	next := max(since, o.claimed) + 1
-	if o.read() < next {
+// claim takes one kill for a command that has just ended by KILL.
+func (o *OOM) claim() bool {
+	if o == nil {
 		return false
 	}
-	o.claimed = next
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.count() <= o.settled {
+		return false
+	}
+	o.settled++
 	return true
 }
 
-// expose makes the kernel kill a command before the guest, even a small one.
-func (o *oomCounter) expose(pid int) {
-	if o.file != nil {
-		_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0) // it may be gone, or another user's
+// settle writes off the kills that ended no command, only some child of one, so
+// that a later kill -9 is not taken for them. It runs as commands start and end.
+func (o *OOM) settle() {
+	if o == nil {
+		return
 	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if count := o.count(); count > o.settled {
+		o.mu.Unlock()
+		time.Sleep(claimWait)
+		o.mu.Lock()
+		o.settled = max(o.settled, count)
+	}
+}
+
+// expose gives the next child a score that has the kernel kill it before the
+// guest, however small it is, and returns what undoes that for the guest.
+func (o *OOM) expose() (restore func()) {
+	if o == nil || o.score == nil {
+		return func() {}
+	}
+	_, _ = o.score.WriteString("1000")
+	return func() { _, _ = o.score.Write(o.usual) }
 }

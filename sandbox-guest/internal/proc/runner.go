@@ -23,8 +23,7 @@ type Config struct {
 	SpecEnv  map[string]string
 	// TempDir holds the logs of detached processes.
 	TempDir string
-	// OOMEvents is the cgroup's file that counts kills, when memory is limited.
-	OOMEvents *os.File
+	OOM     *OOM
 	// OpenPTY returns the two ends of a new terminal.
 	OpenPTY func() (master, slave int, err error)
 	// Busy is called with 1 as a detached process starts and with -1 as it ends.
@@ -38,7 +37,6 @@ type Runner struct {
 	cfg     Config
 	null    int
 	baseEnv []string
-	oom     oomCounter
 	table   table
 	sweeper sync.Once
 
@@ -63,7 +61,6 @@ func New(cfg Config) (*Runner, error) {
 		return nil, os.NewSyscallError("prctl", err)
 	}
 	r := &Runner{cfg: cfg, null: null, marker: marker, children: map[int]*child{}, forked: make(chan struct{}, 1)}
-	r.oom.file = cfg.OOMEvents
 	r.baseEnv = r.buildEnv(cfg.Users.Default, false, nil, nil)
 	go r.reap()
 	return r, nil
@@ -72,6 +69,7 @@ func New(cfg Config) (*Runner, error) {
 func (r *Runner) fork(c *child, program string, args []string, attr *syscall.ProcAttr) (err error) {
 	r.forkMu.Lock()
 	defer r.forkMu.Unlock()
+	defer r.cfg.OOM.expose()()
 	c.mark, err = r.marker.around(func() error {
 		c.pid, err = syscall.ForkExec(program, args, attr)
 		return err

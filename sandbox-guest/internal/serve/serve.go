@@ -37,9 +37,9 @@ const abandonAfter = time.Minute
 type Place struct {
 	Users account.Book
 	// Env is the image's environment.
-	Env       []string
-	TempDir   string
-	OOMEvents *os.File
+	Env     []string
+	TempDir string
+	OOM     *proc.OOM
 	// OpenPTY defaults to opening a terminal directly.
 	OpenPTY func() (master, slave int, err error)
 }
@@ -81,7 +81,7 @@ func (g *Guest) Configure(setup *wire.Setup, place Place) error {
 	user.Home = cmp.Or(info.Home, user.Home)
 	runner, err := proc.New(proc.Config{
 		Workspace: info.Workspace, Users: place.Users, ImageEnv: place.Env, SpecEnv: setup.Env,
-		TempDir: place.TempDir, OOMEvents: place.OOMEvents, OpenPTY: place.OpenPTY, Busy: g.addBusy,
+		TempDir: place.TempDir, OOM: place.OOM, OpenPTY: place.OpenPTY, Busy: g.addBusy,
 	})
 	if err != nil {
 		return err
