@@ -93,7 +93,7 @@ func (a *app) relay(ctx context.Context, sb *sandbox.Sandbox, client *net.TCPCon
 	case err == nil:
 		defer server.Close()
 		splice(client, server)
-	case errors.Is(err, sandbox.ErrLost) || errors.Is(err, fs.ErrClosed) || ctx.Err() != nil:
+	case errors.Is(err, sandbox.ErrLost) || errors.Is(err, sandbox.ErrUnavailable) || errors.Is(err, fs.ErrClosed) || ctx.Err() != nil:
 		stop(err)
 	default:
 		a.warn("%v", err)
