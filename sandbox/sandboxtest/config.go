@@ -56,6 +56,9 @@ type Config struct {
 	// Enforced names the requests that the backend must grant here. Otherwise a
 	// refusal with [errors.ErrUnsupported] also keeps the contract.
 	Enforced []Request
+	// NoPull says that the provider fetches no image from outside the test, so
+	// that the suite may ask for one that is not there.
+	NoPull bool
 	// Images are for the cases about unusual images.
 	Images Images
 

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox"
@@ -54,6 +53,9 @@ func (c *check) capped(limit int) {
 
 // hog makes the command's own process hold 300 MB.
 const hog = "exec dd if=/dev/zero of=/dev/null bs=300M count=1 iflag=fullblock"
+
+// platforms has them by what uname -m prints.
+var platforms = map[string]string{"x86_64": "linux/amd64", "aarch64": "linux/arm64", "no Linux": "plan9/mips"}
 
 var requestCases = []testCase{
 	{"14-enforced/memory", quick, func(c *check) {
@@ -118,17 +120,21 @@ var requestCases = []testCase{
 		c.holds(dir+"/f", "x")
 		c.prints("pwd; cat f", dir+"\nx")
 	}},
-	{"14-enforced/platform", quick, func(c *check) {
+	{"14-enforced/own-platform", quick, func(c *check) {
+		machine := c.sh("uname -m")
+		c.need(platforms[machine] != "", "an amd64 or arm64 machine")
+		c.fresh(func(s *sandbox.Spec) { s.Platform = platforms[machine] }).prints("uname -m", machine)
+	}},
+	{"14-enforced/other-platforms", quick, func(c *check) {
 		native := c.sh("uname -m")
-		for platform, machine := range map[string]string{"linux/amd64": "x86_64", "linux/arm64": "aarch64", "plan9/mips": "none"} {
-			if machine != native && strings.HasPrefix(platform, "linux/") && c.cfg.Spec.Image != "" {
-				continue // a backend would ask a registry for it
+		c.need(c.cfg.NoPull || !c.caps.WritableRoot, "Config.NoPull, or a registry might be asked for another platform's image")
+		for machine, platform := range platforms {
+			if machine == native {
+				continue
 			}
-			own, err := c.create(func(s *sandbox.Spec) { s.Platform = platform })
-			if err == nil {
+			if own, err := c.create(func(s *sandbox.Spec) { s.Platform = platform }); err == nil {
 				own.prints("uname -m", machine)
 			}
-			c.that(err == nil || machine != native, "the machine's own platform was refused: %v", err)
 		}
 	}},
 	{"14-enforced/isolation", quick, func(c *check) {
