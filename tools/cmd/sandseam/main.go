@@ -104,6 +104,9 @@ func usage(cmd *cobra.Command) error { return fmt.Errorf("usage: %s", cmd.UseLin
 
 // withProvider calls fn with the backend, and then closes it and its sandboxes.
 func (a *app) withProvider(ctx context.Context, fn func(*sandbox.Provider) error) error {
+	if a.backend == "" {
+		return fmt.Errorf("--on is empty: give it a URL such as %s, or leave it out", defaultBackend())
+	}
 	p, err := sandbox.OpenProvider(ctx, a.backend)
 	if err != nil {
 		return err
