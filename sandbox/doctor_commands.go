@@ -109,35 +109,54 @@ func (d *doctor) files(ctx context.Context) (Check, error) {
 	return passed("file calls and commands see the same file in %s", d.sb.Workspace()), nil
 }
 
-// processCap meets a small cap in a second sandbox: meeting the default one
-// would take thousands of processes.
+// smallCap is what the doctor meets: the default would take thousands of processes.
+const smallCap = 32
+
+// processLimit names the shell's option for RLIMIT_NPROC, which is -p only in dash.
+const processLimit = `o=-u; ulimit -u >/dev/null 2>&1 || o=-p; `
+
+// processCap meets a small cap in a second sandbox.
 func (d *doctor) processCap(ctx context.Context) (Check, error) {
-	const limit, attempts = 32, 96
 	spec := d.spec
-	spec.Limits.Processes = limit
+	spec.Limits.Processes = smallCap
 	sb, err := d.provider.Create(ctx, spec)
 	if errors.Is(err, errors.ErrUnsupported) {
-		return skipped(fmt.Sprintf("a small cap to try cannot be set: %v", err)), nil
+		return d.defaultCap(ctx, err)
 	}
 	if err != nil {
 		return Check{}, err
 	}
+	c, err := meetCap(ctx, sb, "")
+	return c, errors.Join(err, sb.Close())
+}
+
+// defaultCap is for a backend that takes no cap, and may still set a resource
+// limit. The kernel exempts some users from that, so it is lowered and met.
+func (d *doctor) defaultCap(ctx context.Context, refusal error) (Check, error) {
+	said, err := d.ask(ctx, processLimit+`ulimit -H $o`)
+	if err != nil {
+		return Check{}, err
+	}
+	if n, err := strconv.Atoi(said); err != nil || n > driver.DefaultProcesses+driver.GuestThreads {
+		return skipped(fmt.Sprintf("no cap shows from inside, and a small one cannot be set: %v", refusal)), nil
+	}
+	return meetCap(ctx, d.sb, fmt.Sprintf("%sulimit $o %d || exit; ", processLimit, smallCap))
+}
+
+func meetCap(ctx context.Context, sb *Sandbox, prelude string) (Check, error) {
 	// The cancel ends the sleeps, and a shell that would retry its fork.
 	forking, stop := context.WithCancel(ctx)
 	defer stop()
 	complaint := &tripwire{word: "fork", trip: stop}
-	cmd := shell(`i=0; while [ $i -lt "$1" ]; do sleep 60 & i=$((i+1)); echo; done; echo "no fork failed" >&2; wait`, strconv.Itoa(attempts))
+	cmd := shell(prelude+`i=0; while [ $i -lt "$1" ]; do sleep 60 & i=$((i+1)); echo; done; echo "no fork failed" >&2; wait`, strconv.Itoa(3*smallCap))
 	cmd.Stderr = complaint
 	res, err := sb.Run(forking, cmd)
-	if err := sb.Close(); err != nil {
-		return Check{}, err
-	}
 	started := bytes.Count(res.Stdout, []byte("\n"))
 	switch res.Stderr = complaint.text; {
-	case started > limit+driver.GuestThreads || bytes.Contains(res.Stderr, []byte("no fork failed")):
-		return failed(fixWall, "a cap of %d processes did not hold", limit), nil
+	case started > smallCap+driver.GuestThreads || bytes.Contains(res.Stderr, []byte("no fork failed")):
+		return failed(fixWall, "a cap of %d processes did not hold", smallCap), nil
 	case bytes.Contains(res.Stderr, []byte(complaint.word)):
-		return passed("under a cap of %d processes, a fork beyond it is refused", limit), nil
+		return passed("under a cap of %d processes, a fork beyond it is refused", smallCap), nil
 	}
 	return Check{}, errors.Join(err, unexpected(res))
 }
