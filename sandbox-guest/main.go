@@ -48,6 +48,8 @@ func run(mode string, args []string) (int, error) {
 		return int(end), err
 	case "connect":
 		return container.Connect(args)
+	case "instance":
+		return container.Instance(args)
 	case "version":
 		_, err := fmt.Println(wire.Version)
 		return 0, err

@@ -161,7 +161,7 @@ var mountCases = []testCase{
 		own.write("single", "z")
 		c.hostHas(filepath.Dir(single), map[string]string{"single": "z"})
 		own.symlink(name, "link")
-		same(c, "the owner of a new file", own.lstat("project/new").UID, own.lstat("project/old").UID)
+		same(c, "the owner of a new file", own.lstat("project/new").UID, own.lstat("project").UID)
 		c.ok(own.sb.Destroy(c.ctx))
 		c.hostHas(dir, map[string]string{"old": "x", "new": "y"})
 	}},

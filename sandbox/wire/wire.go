@@ -35,9 +35,9 @@ type Setup struct {
 	// TTL is what is left of the sandbox's life. Zero means no end.
 	TTL         time.Duration
 	IdleTimeout time.Duration
-	// PowerOff shuts the machine down when the guest ends, for a guest that is
-	// not the first process of its container or VM.
-	PowerOff bool
+	// Enclose makes the guest of a system container or VM put every mount in
+	// place itself, and then give up the rights that could undo them.
+	Enclose bool
 }
 
 // Hello opens a connection.

@@ -4,7 +4,6 @@ package container
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +17,9 @@ import (
 
 // prepare makes the container ready for setup's user and workspace.
 func prepare(setup *wire.Setup) (serve.Place, error) {
+	if err := enclose(setup); err != nil {
+		return serve.Place{}, err
+	}
 	place := serve.Place{Env: os.Environ(), TempDir: "/tmp"}
 	user, err := account.Lookup(setup.Info.User)
 	if err != nil {
@@ -26,6 +28,9 @@ func prepare(setup *wire.Setup) (serve.Place, error) {
 	place.Users = account.Book{Default: user, CanSwitch: os.Getuid() == 0}
 	if user.Other && !place.Users.CanSwitch {
 		return place, driver.Errorf(errors.ErrUnsupported, "cannot run as %s: the guest was not started as root", user.Name)
+	}
+	if isOurs(&setup.Info) {
+		makeTempDir(place.TempDir)
 	}
 	if unix.Access(place.TempDir, unix.W_OK) != nil {
 		place.TempDir = "/dev/shm"
@@ -36,19 +41,5 @@ func prepare(setup *wire.Setup) (serve.Place, error) {
 			break
 		}
 	}
-	return place, makeWorkspace(setup.Info.Workspace, user)
-}
-
-func makeWorkspace(dir string, user *account.User) error {
-	if _, err := os.Stat(dir); err == nil {
-		return nil
-	}
-	err := os.MkdirAll(dir, 0o755)
-	if err == nil {
-		err = os.Chown(dir, user.UID, user.GID)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot make the workspace: %w", err)
-	}
-	return nil
+	return place, settle(&setup.Info, user, place.TempDir)
 }

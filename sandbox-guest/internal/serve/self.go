@@ -47,9 +47,3 @@ func reserveThreads() {
 		}()
 	}
 }
-
-// powerOff ends a VM, or the container whose process namespace this is.
-func powerOff() {
-	unix.Sync()
-	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF) // a sweep finds the machine if this fails
-}

@@ -179,8 +179,5 @@ func (g *Guest) Wait() End {
 	if g.runner != nil && os.Getpid() != 1 { // the kernel does it for PID 1
 		g.runner.Close()
 	}
-	if g.setup != nil && g.setup.PowerOff {
-		powerOff()
-	}
 	return why
 }
