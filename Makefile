@@ -8,7 +8,7 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler; without one the tests run plain.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build install test test-all lint vet cross bench guest guest-dev guest-check
+.PHONY: build install test test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
@@ -16,8 +16,26 @@ build:
 install:
 	CGO_ENABLED=0 go install -trimpath -ldflags '-X main.version=$(VERSION)' ./tools/cmd/sandseam
 
+# Property tests draw the same cases on every run, unless another seed is given.
+export RAPID_SEED ?= 1
+SERVERS := DOCKER PODMAN SSH LXD INCUS
+
 test:
-	go test $(RACE) work
+	go test $(RACE) -timeout 20m work
+	@$(foreach s,$(SERVERS),$(if $(SANDSEAM_TEST_$(s)),,echo "SKIPPED: the tests on a real $(s) server; make test-all runs them";))
+
+# These two start the real servers, so they need root on Debian 12.
+test-all:
+	SANDSEAM_TEST_ALL=1 test/rig/with-servers.sh $(MAKE) test
+
+bench-all:
+	test/rig/with-servers.sh $(MAKE) bench
+
+FUZZTIME ?= 10s
+
+fuzz:
+	@set -e; go test -list '^Fuzz' work | awk '/^Fuzz/ {names = names " " $$1} /^ok/ {if (names) print $$2 names; names = ""}' | \
+		while read -r pkg names; do for name in $$names; do go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) $$pkg; done; done
 
 lint: $(LINT)
 	@set -e; for dir in $(MODULES); do echo "lint $$dir"; (cd "$$dir" && $(LINT) run ./...); done
@@ -34,6 +52,10 @@ cross:
 	GOOS=windows GOARCH=amd64 go vet work
 	GOOS=js GOARCH=wasm go build ./sandbox ./sandbox/mock
 	GOOS=wasip1 GOARCH=wasm go build ./sandbox ./sandbox/mock
+
+# This needs Node.js.
+test-wasm:
+	env -i HOME="$$HOME" PATH="$$PATH:$$(go env GOROOT)/lib/wasm" GOOS=js GOARCH=wasm go test ./sandbox/mock
 
 bench: build
 	go run ./bench $(BENCH)

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -76,8 +77,9 @@ func install(guest *spawn.Binary, program string) error {
 // A keeper is the stream to a process that this one started.
 type keeper struct {
 	*os.File
-	cmd  *exec.Cmd
-	once sync.Once
+	cmd       *exec.Cmd
+	once      sync.Once
+	succeeded atomic.Bool
 }
 
 func launch(program string) (io.ReadWriteCloser, error) {
@@ -116,7 +118,7 @@ func (k *keeper) Close() error {
 		exited := make(chan struct{})
 		go func() {
 			defer close(exited)
-			_ = k.cmd.Wait() // its failures come through the stream
+			k.succeeded.Store(k.cmd.Wait() == nil)
 		}()
 		select {
 		case <-exited:
@@ -125,3 +127,6 @@ func (k *keeper) Close() error {
 	})
 	return nil
 }
+
+// Succeeded is for [spawn.Machine].
+func (k *keeper) Succeeded() bool { return k.succeeded.Load() }

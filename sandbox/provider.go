@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -53,7 +54,8 @@ func (p *Provider) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 }
 
 // Open joins the sandbox with that name. A kept one that has stopped is started
-// again; secrets are never stored, so it then has only those given here.
+// again; secrets are never stored, so it then has only those given here. One
+// that is running cannot take other secrets than it has, and Open refuses them.
 func (p *Provider) Open(ctx context.Context, name string, secrets ...Mount) (*Sandbox, error) {
 	secrets, err := prepareSecrets(secrets)
 	if err = cmp.Or(err, checkName("name", name), p.ready(ctx)); err != nil {
@@ -63,7 +65,19 @@ func (p *Provider) Open(ctx context.Context, name string, secrets ...Mount) (*Sa
 	if err != nil {
 		return nil, fmt.Errorf("open sandbox: %w", err)
 	}
-	return p.adopt(d)
+	sb, err := p.adopt(d)
+	for _, secret := range secrets {
+		if err == nil && !sb.holds(ctx, secret) {
+			err = driver.Errorf(errors.ErrUnsupported, "open sandbox: %q is running without that secret at %q, and takes secrets only as it starts: open it without, or create another", name, secret.Target)
+			return nil, errors.Join(cmp.Or(ctx.Err(), err), sb.Close())
+		}
+	}
+	return sb, err
+}
+
+func (s *Sandbox) holds(ctx context.Context, secret Mount) bool {
+	var held bytes.Buffer
+	return s.ReadRange(ctx, secret.Target, 0, int64(len(secret.Data))+1, &held) == nil && bytes.Equal(held.Bytes(), secret.Data)
 }
 
 // List describes the provider's sandboxes, sorted by name.

@@ -19,7 +19,9 @@ const KeeperArg = "keeper"
 // Linux machine. All that it needs is a way to run the guest program there.
 type Machine struct {
 	// Launch runs the guest program with [KeeperArg], in a session of its own
-	// and with no terminal, and returns its standard input and output.
+	// and with no terminal, and returns its standard input and output. If
+	// that stream has a method Succeeded() bool, which tells after Close that the
+	// program has exited with 0, closing a temporary sandbox saves a launch.
 	Launch wire.Dialer
 	// Dir is the machine's state directory. Empty means the user's default.
 	Dir string
@@ -120,7 +122,13 @@ func (m *Machine) connect(ctx context.Context, conn io.ReadWriteCloser, name, id
 	if err != nil {
 		return nil, err
 	}
-	return &Sandbox{Client: client, Temporary: owner, Remove: func(ctx context.Context) error { return m.remove(ctx, name, id) }}, nil
+	return &Sandbox{Client: client, Temporary: owner, Remove: func(ctx context.Context) error {
+		// The keeper of a temporary sandbox deletes it, or exits with a failure.
+		if process, ok := conn.(interface{ Succeeded() bool }); ok && owner && process.Succeeded() {
+			return nil
+		}
+		return m.remove(ctx, name, id)
+	}}, nil
 }
 
 func (m *Machine) remove(ctx context.Context, name, id string) error {

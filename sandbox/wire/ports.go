@@ -48,7 +48,7 @@ func (c *Client) Dial(ctx context.Context, port int) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newConn(r.stream, local, port), nil
+	return newConn(r, local, port), nil
 }
 
 // Listen implements [driver.Ports].
@@ -78,7 +78,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		}
 		return nil, &net.OpError{Op: "accept", Net: "tcp", Addr: l.Addr(), Err: err}
 	}
-	return newConn(r.stream, l.port, remote), nil
+	return newConn(r, l.port, remote), nil
 }
 
 func (l *listener) Addr() net.Addr { return loopback(l.port) }
@@ -93,6 +93,7 @@ func (l *listener) Close() error {
 }
 
 type conn struct {
+	client        *Client
 	stream        stream
 	local, remote int
 	closed, shut  atomic.Bool
@@ -101,10 +102,10 @@ type conn struct {
 	in              reader
 }
 
-func newConn(st stream, local, remote int) *conn {
-	c := &conn{stream: st, local: local, remote: remote}
+func newConn(r *request, local, remote int) *conn {
+	c := &conn{client: r.client, stream: r.stream, local: local, remote: remote}
 	c.in.next = func() (byte, []byte, error) {
-		kind, payload, err := st.Recv()
+		kind, payload, err := c.stream.Recv()
 		if err == nil && kind == kindResult {
 			var failure *Error
 			err = cmp.Or(codec.Decode(payload, &failure), failure.Err(), errNoValue)
@@ -124,7 +125,7 @@ func (c *conn) explain(op string, err error) error {
 	case errors.Is(err, mux.ErrPeerClosed):
 		err = errors.New("the connection was closed in the sandbox")
 	case !errors.Is(err, os.ErrDeadlineExceeded) && !errors.As(err, &failure):
-		err = contactError(driver.ErrLost, err)
+		err = c.client.contactError(driver.ErrLost, err)
 	}
 	return &net.OpError{Op: op, Net: "tcp", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: err}
 }

@@ -84,7 +84,7 @@ func (r *request) broken(err error) error {
 	if isProtocol(err) {
 		r.client.session.Fail(err)
 	}
-	return contactError(driver.ErrLost, err)
+	return r.client.contactError(driver.ErrLost, err)
 }
 
 // finish waits for the result. If local is not nil, the call is cancelled and

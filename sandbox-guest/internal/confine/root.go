@@ -41,7 +41,7 @@ func (p *Plan) buildRoot() error {
 			return p.explain(err)
 		}
 	}
-	// An asked-for mount replaces a built-in one, and parents go first.
+	// Of the items for one target the first wins, and parents go before children.
 	items := slices.Concat(asked, base)
 	slices.SortStableFunc(items, func(a, b item) int { return cmp.Compare(a.target, b.target) })
 	var r rootFS
@@ -109,9 +109,6 @@ func (p *Plan) setUpNetwork() error {
 
 // baseItems is what every sandbox has.
 func (p *Plan) baseItems() (items []item, err error) {
-	if items, err = p.systemItems(); err != nil {
-		return nil, err
-	}
 	for i, target := range [len(DataDirs)]string{p.Setup.Info.Workspace, Home, "/tmp"} {
 		it, err := bind(p.Data+"/"+DataDirs[i], target, writable)
 		if err != nil {
@@ -137,7 +134,8 @@ func (p *Plan) baseItems() (items []item, err error) {
 		item{target: "/dev/stderr", link: "/proc/self/fd/2"},
 		item{target: "/proc/keys", mask: true}, // it lists the host user's
 	)
-	return append(items, p.etcItems()...), nil
+	system, err := p.systemItems()
+	return slices.Concat(items, p.etcItems(), system), err
 }
 
 func (p *Plan) systemItems() (items []item, err error) {

@@ -71,8 +71,14 @@ func (r *Runner) fork(c *child, program string, args []string, attr *syscall.Pro
 	defer r.forkMu.Unlock()
 	defer r.cfg.OOM.expose()()
 	c.mark, err = r.marker.around(func() error {
-		c.pid, err = syscall.ForkExec(program, args, attr)
-		return err
+		// A program that was just written is busy while an earlier child still
+		// holds its copy of the writer's descriptor. Nothing has run then.
+		for wait := time.Millisecond; ; wait *= 2 {
+			if c.pid, err = syscall.ForkExec(program, args, attr); err != unix.ETXTBSY || wait > time.Second/4 {
+				return err
+			}
+			time.Sleep(wait)
+		}
 	})
 	if c.pid > 0 {
 		r.children[c.pid] = c

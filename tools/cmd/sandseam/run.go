@@ -6,13 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandseam/sandseam/sandbox"
-	"github.com/sandseam/sandseam/sandbox/driver"
 )
 
 // commandFlags say how to run a command.
@@ -102,15 +99,7 @@ func (a *app) join(ctx context.Context, name string, flags *joinFlags, args []st
 	if err != nil {
 		return err
 	}
-	return a.withSandbox(ctx, name, func(sb *sandbox.Sandbox) error {
-		for _, secret := range secrets {
-			target := driver.Abs(sb.Workspace(), secret.Target)
-			if !slices.ContainsFunc(sb.Info().Mounts, func(m sandbox.Mount) bool { return m.Kind == sandbox.MountSecret && m.Target == target }) {
-				return fmt.Errorf("sandbox %s is running with no secret at %s, and takes secrets only as it starts: give --secret to create", name, target)
-			}
-		}
-		return run(ctx, sb, c)
-	}, secrets...)
+	return a.withSandbox(ctx, name, func(sb *sandbox.Sandbox) error { return run(ctx, sb, c) }, secrets...)
 }
 
 func (a *app) execVerb(completing bool) *cobra.Command {
@@ -189,9 +178,6 @@ func (a *app) foreground(ctx context.Context, sb *sandbox.Sandbox, cmd sandbox.C
 		res, err := run(ctx, cmd)
 		if errors.Is(err, sandbox.ErrTimeout) {
 			return fmt.Errorf("%w after %v: raise --timeout to allow it longer", sandbox.ErrTimeout, cmd.Timeout)
-		}
-		if expires := sb.Info().Expires; errors.Is(err, sandbox.ErrLost) && !expires.IsZero() && !time.Now().Before(expires) {
-			return fmt.Errorf("sandbox %s expired while the command ran: give it a longer --ttl", sb.Name())
 		}
 		if err != nil {
 			return err
