@@ -16,6 +16,7 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox-guest/internal/fdpass"
 	"github.com/sandseam/sandseam/sandbox-guest/internal/serve"
+	"github.com/sandseam/sandseam/sandbox/wire"
 )
 
 // NoGuest is the exit status of Connect when there is no guest to join.
@@ -25,38 +26,40 @@ const NoGuest = 5
 // root can have it.
 func socketName(id string) string { return "@sandseam/" + id }
 
-// Init is "init [-stdio] [-socket PATH] ID": the guest of the sandbox with that
-// ID, which waits for a client to send its Setup.
+// Init is "init [-stdio [-link PATH]] [-verify] [-once] ID": the guest of the
+// sandbox with that ID, which waits for a client to send its Setup.
 func Init(args []string) (serve.End, error) {
 	flags := flag.NewFlagSet("init", flag.ContinueOnError)
 	stdio := flags.Bool("stdio", false, "serve the first client on standard input and output")
-	socket := flags.String("socket", "", "also listen at this path")
+	link := linkFlag(flags)
+	verify := flags.Bool("verify", false, "refuse a Setup whose mounts an engine has not made as they were asked for")
+	once := flags.Bool("once", false, "delete this program at the end")
 	if err := flags.Parse(args); err != nil {
 		return 0, err
+	}
+	if *once {
+		defer os.Remove(os.Args[0])
 	}
 	if err := serve.Harden(); err != nil {
 		return 0, err
 	}
-	names := []string{socketName(flags.Arg(0))}
-	if *socket != "" {
-		_ = os.Remove(*socket) // left by the last start
-		names = append(names, *socket)
-	}
-	guest := serve.New(prepare)
-	for _, name := range names {
-		ln, err := fdpass.Listen(name)
-		if err != nil {
-			return 0, err
+	guest := serve.New(func(setup *wire.Setup) (serve.Place, error) {
+		if *verify {
+			if err := verifyMounts(setup.Info.Mounts); err != nil {
+				return serve.Place{}, err
+			}
 		}
-		go guest.ServeSocket(ln)
+		return prepare(setup)
+	})
+	ln, err := fdpass.Listen(socketName(flags.Arg(0)))
+	if err != nil {
+		return 0, err
 	}
-	if *socket != "" {
-		// The client's user is unknown here; its directory keeps others out.
-		if err := os.Chmod(*socket, 0o666); err != nil {
-			return 0, err
-		}
-	}
+	go guest.ServeSocket(ln)
 	if *stdio {
+		if _, err := link.take(); err != nil {
+			return 0, err
+		}
 		if err := guest.ServeStdio(nil); err != nil {
 			return 0, err
 		}
@@ -64,12 +67,14 @@ func Init(args []string) (serve.End, error) {
 	return guest.Wait(), nil
 }
 
-// Connect is "connect [-start] [-wait DURATION] ID": it hands standard input and
-// output to that sandbox's guest.
+// Connect is "connect [-start] [-wait DURATION] [-link PATH] ID": it hands
+// standard input and output to that sandbox's guest. Newer hosts run it in the
+// containers of older ones, so its flags stay as they are.
 func Connect(args []string) (int, error) {
 	flags := flag.NewFlagSet("connect", flag.ContinueOnError)
 	start := flags.Bool("start", false, "start the guest if it is not running")
 	wait := flags.Duration("wait", 0, "wait this long for a guest that is starting")
+	link := linkFlag(flags)
 	if err := flags.Parse(args); err != nil {
 		return 0, err
 	}
@@ -97,6 +102,12 @@ func Connect(args []string) (int, error) {
 	peer, err := unix.GetsockoptUcred(fdpass.FD(conn), unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil || int(peer.Uid) != os.Getuid() {
 		return NoGuest, errors.New("the sandbox's socket belongs to another user")
+	}
+	switch direct, err := link.take(); {
+	case err != nil:
+		return 0, err
+	case direct:
+		return 0, fdpass.Send(conn, 0, 1)
 	}
 	return 0, fdpass.Join(conn)
 }

@@ -30,7 +30,7 @@ func prepare(setup *wire.Setup) (serve.Place, error) {
 		return place, driver.Errorf(errors.ErrUnsupported, "cannot run as %s: the guest was not started as root", user.Name)
 	}
 	if isOurs(&setup.Info) {
-		makeTempDir(place.TempDir)
+		makeTempDir(place.TempDir, setup.Info.Mounts)
 	}
 	if unix.Access(place.TempDir, unix.W_OK) != nil {
 		place.TempDir = "/dev/shm"
