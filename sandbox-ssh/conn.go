@@ -17,16 +17,23 @@ const (
 	aliveCount    = 3
 )
 
+const keepAliveRequest = "keepalive@openssh.com"
+
 // A socket is the stream to the first hop.
 type socket struct {
 	net.Conn
 	// reads tells a slow connection, on which a reply waits behind data, from a dead one.
-	reads atomic.Uint64
+	reads   atomic.Uint64
+	arrived chan struct{}
 }
 
 func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	s.reads.Add(1)
+	select {
+	case s.arrived <- struct{}{}:
+	default:
+	}
 	return n, err
 }
 
@@ -58,6 +65,24 @@ func (c *conn) said() string {
 	return " (through a ProxyCommand" + c.proxySaid.quote(", which said ") + ")"
 }
 
+// nudge answers whatever arrives with a message of no meaning, until stop. Before
+// its first session sshd uses Nagle's algorithm: it holds a reply back until TCP
+// has acknowledged what went before, which takes 40 ms unless we send something.
+func (c *conn) nudge() (stop func()) {
+	client, stopped := c.client, make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-stopped:
+				return
+			case <-c.socket.arrived:
+				_, _, _ = client.SendRequest(keepAliveRequest, false, nil) // the caller meets the same failure
+			}
+		}
+	}()
+	return func() { close(stopped) }
+}
+
 // keepAlive cuts a connection that has gone silent. It counts ticks rather than
 // time, so that it does not blame the server when this process was frozen.
 func (c *conn) keepAlive() {
@@ -69,7 +94,7 @@ func (c *conn) keepAlive() {
 		if !asking.Swap(true) {
 			go func() {
 				defer asking.Store(false)
-				_, _, _ = c.client.SendRequest("keepalive@openssh.com", true, nil) // any reply will do
+				_, _, _ = c.client.SendRequest(keepAliveRequest, true, nil) // any reply will do
 			}()
 		}
 		select {

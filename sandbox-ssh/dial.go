@@ -202,6 +202,7 @@ func (d *dialer) extend(ctx context.Context, c *conn, h *config.Host) error {
 func (c *conn) reach(ctx context.Context, h *config.Host) (transport net.Conn, err error) {
 	switch {
 	case c.client != nil:
+		defer c.nudge()()
 		return c.client.DialContext(ctx, "tcp", h.Addr())
 	case h.ProxyCommand != "":
 		c.proxySaid = new(tail)
@@ -221,6 +222,6 @@ func (c *conn) reach(ctx context.Context, h *config.Host) (transport net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	c.socket = &socket{Conn: transport}
+	c.socket = &socket{Conn: transport, arrived: make(chan struct{}, 1)}
 	return c.socket, nil
 }

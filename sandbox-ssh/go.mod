@@ -2,11 +2,17 @@ module github.com/sandseam/sandseam/sandbox-ssh
 
 go 1.26.0
 
-require github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+require (
+	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1
+	go.uber.org/goleak v1.3.0
+	golang.org/x/crypto v0.62.0
+	pgregory.net/rapid v1.3.0
+)
 
 require (
-	github.com/stretchr/testify v1.12.1 // indirect
-	golang.org/x/crypto v0.62.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/sys v0.51.0 // indirect
 )
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox

@@ -21,15 +21,16 @@ const (
 	tries = 3
 	// maxNoise bounds what a login may print before our first line.
 	maxNoise = 16 << 20
-	// lastWordsWait bounds the wait for the stderr of a command whose stdout has ended.
-	lastWordsWait = time.Second
+	// profileWait bounds how long it may take to get there.
+	profileWait = time.Minute
 )
 
 var errInterrupted = errors.New("the connection was lost")
 
 // A launcher runs the guest program on the server, and first sends it if need be.
 type launcher struct {
-	conns *pool
+	conns    *pool
+	patience time.Duration
 	// cpu is the server's, once it has been seen to lack the guest.
 	cpu atomic.Pointer[string]
 	// installing is a lock that a context can give up on, and installs counts its successes.
@@ -38,7 +39,7 @@ type launcher struct {
 }
 
 func newLauncher(conns *pool) *launcher {
-	return &launcher{conns: conns, installing: make(chan struct{}, 1)}
+	return &launcher{conns: conns, patience: profileWait, installing: make(chan struct{}, 1)}
 }
 
 func (l *launcher) command() string {
@@ -64,7 +65,12 @@ func (l *launcher) launch(ctx context.Context) (io.ReadWriteCloser, error) {
 		if err != nil {
 			return nil, err
 		}
+		// A profile that starts another shell, or asks a question, waits for ever.
+		timer := time.AfterFunc(l.patience, func() { s.Close() })
 		words, err := l.hear(ctx, s)
+		if !timer.Stop() && ctx.Err() == nil {
+			err = driver.Errorf(driver.ErrUnavailable, "the login on %s has not run our command after %v: check that its profile reads no input and starts no other shell", l.conns.name, l.patience)
+		}
 		if err == nil && words[0] == "run" {
 			return &keeper{stream: s, launcher: l, cpu: words[1], installs: installs}, nil
 		}
@@ -111,16 +117,6 @@ func (l *launcher) hear(ctx context.Context, s *stream) ([]string, error) {
 	}
 	return nil, driver.Errorf(errors.ErrUnsupported, "the account on %s did not run our command%s%s: it needs a login shell that can start /bin/sh, and no forced command",
 		l.conns.name, noise.quote(", and printed "), s.stderr.quote(", and complained "))
-}
-
-// finished reports whether a command whose output has ended did so by itself.
-func (s *stream) finished() bool {
-	select {
-	case <-s.ended:
-	case <-s.life.Done():
-	case <-time.After(lastWordsWait):
-	}
-	return s.exited.Load()
 }
 
 // install makes sure that the guest is there and intact, unless another call
@@ -189,7 +185,9 @@ func (l *launcher) send(ctx context.Context, guest *spawn.Binary, skip int) (wor
 		}()
 		words, err = l.hear(ctx, s)
 	}
-	s.finished()
+	if err == nil {
+		s.await() // for all of its stderr
+	}
 	return words, s.stderr.quote(": it said "), err
 }
 
@@ -206,11 +204,10 @@ type keeper struct {
 // each start would cost more than the start, so this is when it is checked.
 func (k *keeper) Read(p []byte) (int, error) {
 	n, err := k.stream.Read(p)
-	if k.answered || !errors.Is(err, io.EOF) {
-		k.answered = true
+	silent := !k.answered && errors.Is(err, io.EOF)
+	if k.answered = true; !silent {
 		return n, err
 	}
-	k.answered = true
 	if !k.finished() {
 		return 0, errInterrupted
 	}

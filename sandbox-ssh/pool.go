@@ -13,8 +13,9 @@ import (
 	"github.com/sandseam/sandseam/sandbox/driver"
 )
 
-// maxStall keeps a wait for a silent connection well within one attempt to redial.
-const maxStall = 4 * time.Second
+// The wait for a silent connection is above any round trip, and well within one
+// attempt to redial.
+const minStall, maxStall = time.Second, 4 * time.Second
 
 var (
 	errClosed  = driver.Errorf(fs.ErrClosed, "the provider is closed")
@@ -45,7 +46,7 @@ type attempt struct {
 }
 
 func newPool(name string, grace time.Duration, dial func(context.Context) (*conn, error)) *pool {
-	p := &pool{name: name, dial: dial, stall: min(grace/4, maxStall)}
+	p := &pool{name: name, dial: dial, stall: min(max(grace/4, minStall), maxStall)}
 	p.life, p.end = context.WithCancel(context.Background())
 	return p
 }
@@ -107,10 +108,11 @@ func (p *pool) reserve(ctx context.Context) (c *conn, isNew bool, err error) {
 }
 
 func (p *pool) grow(ctx context.Context, a *attempt) (*conn, error) {
-	ctx, cancel := context.WithCancel(ctx)
+	// Without ctx's deadline, which a socket would report before ctx does.
+	dialing, cancel := context.WithCancel(p.life)
 	defer cancel()
-	defer context.AfterFunc(p.life, cancel)()
-	c, err := p.dial(ctx)
+	defer context.AfterFunc(ctx, cancel)()
+	c, err := p.dial(dialing)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -126,7 +128,9 @@ func (p *pool) grow(ctx context.Context, a *attempt) (*conn, error) {
 		c.channels, p.conns = 1, append(p.conns, c)
 		p.tended.Go(c.keepAlive)
 		p.tended.Go(func() { p.bury(c) })
-	case ctx.Err() == nil: // or else the next caller dials
+	case ctx.Err() != nil:
+		return nil, ctx.Err() // and the next caller dials
+	default:
 		a.err = err
 	}
 	return c, err
@@ -159,6 +163,9 @@ func (p *pool) open(ctx context.Context, c *conn, isNew bool, command string) (*
 	}
 	done, abandoned := make(chan result), make(chan struct{})
 	defer close(abandoned)
+	if isNew {
+		defer c.nudge()()
+	}
 	seen := c.socket.reads.Load()
 	go func() {
 		s, err := p.openNow(c, command)

@@ -8,9 +8,12 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 )
+
+const exitWait = time.Second
 
 // A stream is the standard input and output of a command on the server. Pipes
 // stand between it and its channel, whose own reads and writes cannot be
@@ -21,7 +24,7 @@ type stream struct {
 	output *io.PipeReader
 	stderr tail
 	// exited is whether the server reported the command's end.
-	exited atomic.Bool
+	exited, succeeded atomic.Bool
 	// ended is closed with the channel, once stderr is whole.
 	ended chan struct{}
 	life  context.Context
@@ -33,11 +36,15 @@ func newStream(ch ssh.Channel, requests <-chan *ssh.Request, command string, rel
 	output, toUs := io.Pipe()
 	s := &stream{Reader: bufio.NewReader(output), PipeWriter: input, output: output, ended: make(chan struct{})}
 	s.life, s.end = context.WithCancel(context.Background())
-	context.AfterFunc(s.life, func() { ch.Close() })
+	// The server reports no exit status on a channel that we have closed.
+	context.AfterFunc(s.life, func() {
+		s.await()
+		ch.Close()
+	})
 	go func() {
 		ok, err := ch.SendRequest("exec", true, ssh.Marshal(struct{ Command string }{command}))
 		if ok {
-			if _, err = io.CopyBuffer(ch, fromUs, make([]byte, 128<<10)); err == nil && s.life.Err() == nil {
+			if _, err = io.CopyBuffer(ch, fromUs, make([]byte, 128<<10)); err == nil {
 				err = ch.CloseWrite()
 			}
 		} else if err == nil {
@@ -57,6 +64,7 @@ func newStream(ch ssh.Channel, requests <-chan *ssh.Request, command string, rel
 		for req := range requests {
 			if strings.HasPrefix(req.Type, "exit-") {
 				s.exited.Store(true)
+				s.succeeded.Store(req.Type == "exit-status" && string(req.Payload) == "\x00\x00\x00\x00")
 			}
 			_ = req.Reply(false, nil) // that is all that a server's keepalive needs
 		}
@@ -65,6 +73,23 @@ func newStream(ch ssh.Channel, requests <-chan *ssh.Request, command string, rel
 	}()
 	return s
 }
+
+// await gives a command whose input or output has ended a moment to exit.
+func (s *stream) await() {
+	select {
+	case <-s.ended:
+	case <-time.After(exitWait):
+	}
+}
+
+// finished reports whether such a command did exit, rather than lose its connection.
+func (s *stream) finished() bool {
+	s.await()
+	return s.exited.Load()
+}
+
+// Succeeded spares a [spawn.Machine] a second keeper, to delete what the first has.
+func (s *stream) Succeeded() bool { return s.finished() && s.succeeded.Load() }
 
 // CloseWrite ends the command's input.
 func (s *stream) CloseWrite() error { return s.PipeWriter.Close() }

@@ -5,8 +5,11 @@ import (
 	"strings"
 )
 
-func currentName(key string) string {
+// sharedKey gives one key to directives of which only the first counts.
+func sharedKey(key string) string {
 	switch key {
+	case "proxyjump":
+		return "proxycommand"
 	case "pubkeyacceptedkeytypes":
 		return "pubkeyacceptedalgorithms"
 	case "rsaminsize":

@@ -114,10 +114,7 @@ func (r *reader) read(ctx context.Context, file, dir string, depth int) error {
 		case d.key == "include":
 			err = r.include(ctx, d, dir, depth+1)
 		default:
-			d.key = currentName(d.key)
-			if d.key == "proxyjump" {
-				d.key = "proxycommand" // whichever comes first wins
-			}
+			d.key = sharedKey(d.key)
 			r.found[d.key] = append(r.found[d.key], d)
 		}
 		if err != nil {

@@ -222,13 +222,7 @@ func (k *Known) vouch(entries []entry, key ssh.PublicKey, cert *ssh.Certificate)
 	if !slices.Contains(k.host.CAKeyAlgos, cert.Signature.Format) {
 		return false, fmt.Errorf("CASignatureAlgorithms does not have %s", cert.Signature.Format)
 	}
-	principal := k.bare
-	for _, pattern := range cert.ValidPrincipals {
-		if config.Matches(k.bare, pattern) {
-			principal = pattern
-		}
-	}
-	err := new(ssh.CertChecker).CheckCert(principal, cert)
+	err := new(ssh.CertChecker).CheckCert(k.bare, cert)
 	return err == nil, err
 }
 
