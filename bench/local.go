@@ -56,7 +56,7 @@ func (b *bench) local(ctx context.Context) (err error) {
 func (l *localBench) host(stdout io.Writer, args ...string) error {
 	cmd := exec.CommandContext(l.ctx, args[0], args[1:]...)
 	var stderr bytes.Buffer
-	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"PATH=/usr/bin:/bin", "HOME=" + l.dir}, stdout, &stderr
+	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"PATH=/usr/bin:/bin", "SHELL=/bin/bash", "HOME=" + l.dir}, stdout, &stderr
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("%s: %w: %s", args[0], err, &stderr)
 	}

@@ -32,6 +32,9 @@ var nonInteractive = []string{
 
 func (r *Runner) buildEnv(u *account.User, tty bool, unset []string, set map[string]string) []string {
 	env := map[string]string{"PATH": defaultPath}
+	if r.shell != "" {
+		env["SHELL"] = r.shell
+	}
 	defaults := nonInteractive
 	if tty {
 		env["LANG"], defaults = "C.UTF-8", []string{"TERM=xterm-256color"}
@@ -77,17 +80,24 @@ func (r *Runner) resolve(cmd driver.Cmd) (c command, err error) {
 			c.program, err = lookPath(cmd.Args[0], pathOf(c.env), c.dir)
 			return err
 		}
-		// The shell is the sandbox's, whatever PATH the command is given.
-		search := pathOf(r.baseEnv) + ":" + defaultPath
-		for _, shell := range []string{"bash", "sh"} {
-			if c.program, err = lookPath(shell, search, "/"); err == nil {
-				c.args = shellArgs(shell, cmd)
-				return nil
-			}
+		// Looked up each time, as bash may have been installed since.
+		if c.program = findShell(pathOf(r.baseEnv)); c.program == "" {
+			return programError(fs.ErrNotExist, "the sandbox has no shell, neither bash nor sh: use Args without Login, or another image")
 		}
-		return programError(fs.ErrNotExist, "the sandbox has no shell, neither bash nor sh: use Args without Login, or another image")
+		c.args = shellArgs(path.Base(c.program), cmd)
+		return nil
 	})
 	return c, err
+}
+
+// findShell finds the sandbox's shell even if its PATH leaves it out.
+func findShell(search string) string {
+	for _, shell := range []string{"bash", "sh"} {
+		if program, err := lookPath(shell, search+":"+defaultPath, "/"); err == nil {
+			return program
+		}
+	}
+	return ""
 }
 
 // Join starts a relative name at dir. It does not clean the result, which would

@@ -36,6 +36,7 @@ type Config struct {
 type Runner struct {
 	cfg     Config
 	null    int
+	shell   string
 	baseEnv []string
 	table   table
 	sweeper sync.Once
@@ -61,6 +62,7 @@ func New(cfg Config) (*Runner, error) {
 		return nil, os.NewSyscallError("prctl", err)
 	}
 	r := &Runner{cfg: cfg, null: null, marker: marker, children: map[int]*child{}, forked: make(chan struct{}, 1)}
+	r.shell = findShell(pathOf(cfg.ImageEnv))
 	r.baseEnv = r.buildEnv(cfg.Users.Default, false, nil, nil)
 	go r.reap()
 	return r, nil
