@@ -2,6 +2,16 @@ module github.com/sandseam/sandseam/sandbox-http
 
 go 1.26.0
 
-require github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+require (
+	github.com/coder/websocket v1.8.17
+	github.com/hashicorp/go-retryablehttp v0.7.8
+	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1
+)
+
+require (
+	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+)
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox
