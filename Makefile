@@ -8,10 +8,13 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler; without one the tests run plain.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build install test test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
+.PHONY: build sandboxd install test test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
+
+sandboxd:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./sandbox-server/cmd/sandboxd
 
 install:
 	CGO_ENABLED=0 go install -trimpath -ldflags '-X main.version=$(VERSION)' ./tools/cmd/sandseam

@@ -12,6 +12,9 @@ import (
 	"unicode"
 )
 
+// ErrGit means that git ran and failed: the URL, the ref or the credentials may be wrong.
+var ErrGit = errors.New("git")
+
 // A command is one run of git on the host.
 type command struct {
 	*exec.Cmd
@@ -39,10 +42,13 @@ func git(ctx context.Context, dir, protocols string, args ...string) *command {
 		name, _, _ := strings.Cut(v, "=")
 		return slices.Contains(located, name) || strings.HasPrefix(name, "GIT_TRACE") || name == "GIT_CURL_VERBOSE"
 	})
-	c.Env = append(c.Env, "GIT_ALLOW_PROTOCOL="+protocols, "GIT_TERMINAL_PROMPT=0", "GIT_ASKPASS=",
-		"GIT_OPTIONAL_LOCKS=0", "GIT_FLUSH=1", "LC_ALL=C")
+	c.Env = append(c.Env, settings(protocols)...)
 	ownSession(c.Cmd)
 	return c
+}
+
+func settings(protocols string) []string {
+	return []string{"GIT_ALLOW_PROTOCOL=" + protocols, "GIT_TERMINAL_PROMPT=0", "GIT_ASKPASS=", "GIT_OPTIONAL_LOCKS=0", "GIT_FLUSH=1", "LC_ALL=C"}
 }
 
 func (c *command) output() (string, error) {
@@ -69,7 +75,7 @@ func (c *command) explain(err error) error {
 	}
 	// A server wrote some of this, and a terminal will show it.
 	lines := strings.FieldsFunc(scrub(text), unicode.IsControl)
-	return fmt.Errorf("git: %s (%w)", strings.Join(lines, "; "), err)
+	return fmt.Errorf("%w: %s (%w)", ErrGit, strings.Join(lines, "; "), err)
 }
 
 // A tail keeps the last whole lines of what is written to it.

@@ -34,6 +34,8 @@ type GitOptions struct {
 	Token string
 	// Username goes with Token. Empty means the URL's, or "x-access-token".
 	Username string
+	// Guard, if set, confines git.
+	Guard *Guard
 }
 
 // The protocols that git may use. A submodule's URL is a stranger's text.
@@ -59,19 +61,30 @@ func Git(ctx context.Context, sb *sandbox.Sandbox, address string, opts GitOptio
 		if c.dir, err = filepath.Abs(filepath.Join(tmp, "clone")); err != nil {
 			return err
 		}
-		t.step("clone")
-		if err := c.checkout(ctx); err != nil {
+		if err := c.fetch(ctx, t, opts.Submodules); err != nil {
 			return err
-		}
-		if opts.Submodules {
-			t.step("clone submodules")
-			update := slices.Concat([]string{"submodule", "--quiet", "update", "--init", "--recursive"}, c.depth)
-			if err := c.git(ctx, c.dir, networkProtocols, update...); err != nil {
-				return err
-			}
 		}
 		return t.write(ctx, plainModes(hostDir(ctx, c.dir, true, t.masks())))
 	})
+}
+
+func (c *clone) fetch(parent context.Context, t target, submodules bool) error {
+	ctx, cancel := context.WithCancelCause(parent)
+	defer cancel(nil)
+	if c.guard != nil {
+		go watch(ctx, c.dir, t.Limits, cancel)
+	}
+	t.step("clone")
+	err := c.checkout(ctx)
+	if err == nil && submodules {
+		t.step("clone submodules")
+		update := slices.Concat([]string{"submodule", "--quiet", "update", "--init", "--recursive"}, c.depth)
+		err = c.git(ctx, c.dir, networkProtocols, update...)
+	}
+	if err != nil && parent.Err() == nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return err
 }
 
 type clone struct {
@@ -80,10 +93,11 @@ type clone struct {
 	// config and env hand git the credentials, which are only in env.
 	config, env, secrets []string
 	userOnly             bool
+	guard                *Guard
 }
 
 func newClone(address string, opts GitOptions) (*clone, error) {
-	c := &clone{address: strings.TrimSpace(address), ref: strings.TrimSpace(opts.Ref)}
+	c := &clone{address: strings.TrimSpace(address), ref: strings.TrimSpace(opts.Ref), guard: opts.Guard}
 	switch {
 	case c.address == "" || strings.ContainsFunc(c.address, unicode.IsControl):
 		return nil, invalid("the URL is empty or holds a control character")
@@ -141,6 +155,9 @@ func (c *clone) git(ctx context.Context, dir, protocols string, args ...string) 
 	// The files are for Linux, whatever the host is, and nothing may outlive the call.
 	config := []string{"-c", "core.autocrlf=false", "-c", "core.eol=lf", "-c", "gc.auto=0", "-c", "maintenance.auto=false"}
 	cmd := git(ctx, dir, protocols, slices.Concat(config, c.config, args)...)
+	if c.guard != nil {
+		c.guard.confine(cmd, protocols, filepath.Dir(c.dir))
+	}
 	cmd.Env, cmd.secrets = append(cmd.Env, c.env...), c.secrets
 	return cmd.run()
 }

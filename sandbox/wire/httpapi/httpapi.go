@@ -19,9 +19,15 @@ const (
 	HeaderReplayed = "Idempotent-Replayed"
 )
 
-// QueryID is a parameter of every route below /v1/sandboxes/{name}. It holds a
-// [Sandbox.ID], so that a later sandbox with the same name is not found.
-const QueryID = "id"
+// The parameters that tell a sandbox from others that had its name.
+const (
+	// QueryID holds a [Sandbox.ID]. Every route about one sandbox takes it; one
+	// of the plain protocol then makes no session, and answers 503 if it is gone.
+	QueryID = "id"
+	// QueryCreated, on DELETE, holds the idempotency key of a create to undo,
+	// whether that has finished, is under way or is yet to arrive.
+	QueryCreated = "created"
+)
 
 // The media types of /v1.
 const (

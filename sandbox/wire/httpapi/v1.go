@@ -87,6 +87,8 @@ func DriverMounts(mounts []Mount) (out []driver.Mount) {
 type Sandbox struct {
 	// ID differs between sandboxes that had the same name. See [QueryID].
 	ID string `json:"id"`
+	// Session is the plain protocol's name for a sandbox that it made.
+	Session string `json:"session,omitempty"`
 	driver.Info
 }
 

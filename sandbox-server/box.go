@@ -1,0 +1,198 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/wire"
+	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
+)
+
+const (
+	// backendWait bounds a call to the backend that no client waits for.
+	backendWait = 2 * time.Minute
+	// linkRest is how long the connection to a kept sandbox outlasts its use.
+	linkRest = time.Minute
+)
+
+// A box is one of a tenant's names. Its methods are called through [tenant.with].
+type box struct {
+	tenant   *tenant
+	name     string
+	gate     chan struct{}
+	visitors int // guarded by tenant.mu
+	held     *instance
+}
+
+// An instance is one sandbox, from its creation to its end.
+type instance struct {
+	record
+	keep  bool
+	since time.Time
+	ctx   context.Context // ends when the server lets go of the sandbox
+	stop  context.CancelFunc
+	// wire is this sandbox's alone, so a session's token is good for no other.
+	wire wire.Server
+	// unowned runs while a sandbox made with "attach" waits for its owner.
+	unowned *time.Timer
+	owners  atomic.Int64
+
+	link *link // guarded by the gate; nil while a kept sandbox is not in use
+}
+
+// A link is a connection to the backend, which all of a sandbox's clients share.
+type link struct {
+	driver.Sandbox
+	view   httpapi.Sandbox
+	close  func() error
+	refs   atomic.Int64
+	paused atomic.Bool
+	// checked is when the link was last known to work, or nil after a failure.
+	checked atomic.Pointer[time.Time]
+}
+
+func (l *link) vouch() { l.checked.Store(new(time.Now())) }
+
+func (l *link) checkedWithin(d time.Duration) bool {
+	at := l.checked.Load()
+	return at != nil && time.Since(*at) < d
+}
+
+func (l *link) release() {
+	if l.refs.Add(-1) == 0 {
+		_ = l.close() // only a temporary sandbox's can fail, and forget closes that
+	}
+}
+
+func errNoSandbox(name string) error {
+	return driver.Errorf(fs.ErrNotExist, "there is no sandbox %q", name)
+}
+
+// find returns the box's sandbox, if it has that ID or none is asked for.
+func (b *box) find(id string) (*instance, error) {
+	if b.held == nil || id != "" && id != b.held.ID {
+		return nil, errNoSandbox(b.name)
+	}
+	return b.held, nil
+}
+
+// hold fills an empty box, whose sandbox has been counted.
+func (b *box) hold(r record, keep bool) *instance {
+	in := &instance{record: r, keep: keep, since: time.Now()}
+	in.ctx, in.stop = context.WithCancel(b.tenant.server.ctx)
+	in.wire.Admit = func(hello wire.Hello) (wire.Service, error) { return b.tenant.admit(in, hello) }
+	b.held = in
+	return in
+}
+
+func (b *box) connect(sb driver.Sandbox) {
+	l := &link{Sandbox: sb, view: b.tenant.outward(b.held.record, sb.Info()), close: sync.OnceValue(sb.Close)}
+	l.refs.Store(1)
+	l.paused.Store(l.view.State == driver.StatePaused)
+	l.vouch()
+	if old := b.held.link; old != nil {
+		old.release()
+	}
+	b.held.link = l
+}
+
+// rest closes a connection that nothing needs. A temporary sandbox would end with its own.
+func (in *instance) rest() {
+	if l := in.link; l != nil && in.keep && l.refs.Load() == 1 && !l.paused.Load() && !l.checkedWithin(linkRest) {
+		in.link = nil
+		l.release()
+	}
+}
+
+// forget empties the box. That destroys a temporary sandbox, and no other.
+func (b *box) forget() error {
+	in := b.held
+	if in == nil {
+		return nil
+	}
+	b.held = nil
+	defer b.tenant.sandboxes.give(1)
+	if in.stop(); in.unowned != nil {
+		in.unowned.Stop()
+	}
+	in.wire.Close()
+	if in.link == nil {
+		return nil
+	}
+	return in.link.close()
+}
+
+func (b *box) create(ctx context.Context, spec driver.Spec, r record) error {
+	t := b.tenant
+	// The backend decides whether a name is taken, as its sandbox may have ended.
+	if b.held != nil {
+		t.sandboxes.used.Add(1)
+	} else if t.sandboxes.take(1) != nil {
+		_, _, _ = t.refresh(ctx, int(t.sandboxes.most))
+		if err := t.sandboxes.take(1); err != nil {
+			return err
+		}
+	}
+	sb, err := t.server.backend.Create(ctx, spec)
+	if err != nil {
+		t.sandboxes.give(1)
+		return t.reword(r, err)
+	}
+	_ = b.forget() // it is gone already
+	b.hold(r, spec.Keep)
+	b.connect(sb)
+	return nil
+}
+
+// open connects anew, which starts a kept sandbox that has stopped.
+func (b *box) open(ctx context.Context, secrets []driver.Mount) error {
+	t, in := b.tenant, b.held
+	sb, err := t.server.backend.Open(ctx, t.backendName(b.name), secrets)
+	if err != nil {
+		// For a kept one, what is missing may be only a mount's source.
+		if errors.Is(err, fs.ErrNotExist) && !in.keep {
+			_ = b.forget() // the next sweep takes what is left
+		}
+		return t.reword(in.record, err)
+	}
+	switch r, ours := t.server.recordOf(sb.Info()); {
+	case !ours || r.ID != in.ID:
+		return errors.Join(errNoSandbox(b.name), sb.Close(), b.forget())
+	case !in.keep && in.link != nil:
+		return errors.Join(driver.Errorf(driver.ErrUnavailable, "the daemon has lost contact with sandbox %q", b.name), sb.Close())
+	}
+	b.connect(sb)
+	return nil
+}
+
+func (b *box) destroy(ctx context.Context, reason string) error {
+	t, in := b.tenant, b.held
+	// Half of a deletion is worse than all of it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backendWait)
+	defer cancel()
+	err := t.server.backend.Destroy(ctx, t.backendName(b.name))
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		t.server.audit.log("destroy", t.name, b.name, slog.String("id", in.ID), slog.String("reason", reason))
+		_ = b.forget() // it is gone already
+	}
+	return t.reword(in.record, err)
+}
+
+// abandon destroys a sandbox that has no owner.
+func (t *tenant) abandon(in *instance, reason string) {
+	_ = t.with(in.ctx, in.Name, func(b *box) error {
+		if b.held != in || in.owners.Load() > 0 {
+			return nil
+		}
+		if err := b.destroy(in.ctx, reason); err != nil && b.held == in {
+			t.server.opts.Log.Warn("cannot destroy a sandbox", "tenant", t.name, "sandbox", in.Name, "error", errors.Join(err, b.forget()))
+		}
+		return nil
+	})
+}

@@ -1,0 +1,9 @@
+package main
+
+// The backends that --backend can name.
+import (
+	_ "github.com/sandseam/sandseam/sandbox-docker"
+	_ "github.com/sandseam/sandseam/sandbox-local"
+	_ "github.com/sandseam/sandseam/sandbox-lxd"
+	_ "github.com/sandseam/sandseam/sandbox-ssh"
+)

@@ -1,0 +1,55 @@
+module github.com/sandseam/sandseam/sandbox-server/cmd/sandboxd
+
+go 1.26.0
+
+require (
+	github.com/docker/go-units v0.5.0
+	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-local v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-server v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
+)
+
+require (
+	github.com/Microsoft/go-winio v0.6.2 // indirect
+	github.com/beorn7/perks v1.0.1 // indirect
+	github.com/cespare/xxhash/v2 v2.3.0 // indirect
+	github.com/coder/websocket v1.8.17 // indirect
+	github.com/containerd/errdefs v1.0.0 // indirect
+	github.com/containerd/errdefs/pkg v0.3.0 // indirect
+	github.com/distribution/reference v0.6.0 // indirect
+	github.com/docker/go-connections v0.8.2 // indirect
+	github.com/felixge/httpsnoop v1.0.4 // indirect
+	github.com/go-logr/logr v1.4.2 // indirect
+	github.com/go-logr/stdr v1.2.2 // indirect
+	github.com/moby/docker-image-spec v1.3.1 // indirect
+	github.com/moby/moby/api v1.57.1 // indirect
+	github.com/moby/moby/client v0.6.4 // indirect
+	github.com/moby/patternmatcher v0.6.1 // indirect
+	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
+	github.com/opencontainers/go-digest v1.0.0 // indirect
+	github.com/opencontainers/image-spec v1.1.1 // indirect
+	github.com/prometheus/client_golang v1.25.0 // indirect
+	github.com/prometheus/client_model v0.6.3 // indirect
+	github.com/prometheus/common v0.72.0 // indirect
+	github.com/prometheus/procfs v0.22.0 // indirect
+	go.opentelemetry.io/auto/sdk v1.1.0 // indirect
+	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.60.0 // indirect
+	go.opentelemetry.io/otel v1.35.0 // indirect
+	go.opentelemetry.io/otel/metric v1.35.0 // indirect
+	go.opentelemetry.io/otel/trace v1.35.0 // indirect
+	golang.org/x/crypto v0.62.0 // indirect
+	golang.org/x/sys v0.51.0 // indirect
+	google.golang.org/protobuf v1.36.12 // indirect
+)
+
+replace (
+	github.com/sandseam/sandseam/sandbox => ../../../sandbox
+	github.com/sandseam/sandseam/sandbox-docker => ../../../sandbox-docker
+	github.com/sandseam/sandseam/sandbox-local => ../../../sandbox-local
+	github.com/sandseam/sandseam/sandbox-lxd => ../../../sandbox-lxd
+	github.com/sandseam/sandseam/sandbox-server => ../..
+	github.com/sandseam/sandseam/sandbox-ssh => ../../../sandbox-ssh
+)

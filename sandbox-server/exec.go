@@ -1,0 +1,165 @@
+package server
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
+)
+
+const (
+	maxOutput = 16 << 20
+	// heartbeat keeps proxies from closing the stream of a quiet command.
+	heartbeat = 10 * time.Second
+)
+
+func (c *call) exec() error {
+	var req httpapi.Exec
+	if err := c.decode(&req); err != nil {
+		return err
+	}
+	cmd := sandbox.Cmd{
+		Args: req.Args, Script: req.Script, Dir: req.Dir, Env: req.Env, Unset: req.Unset,
+		User: req.User, Login: req.Login, Timeout: time.Duration(req.Timeout), MaxOutput: req.MaxOutput,
+	}
+	stdin, encode := []byte(req.Stdin), func(p []byte) string { return string(p) }
+	var err error
+	if req.Base64 {
+		stdin, err = base64.StdEncoding.DecodeString(req.Stdin)
+		encode = base64.StdEncoding.EncodeToString
+	}
+	switch {
+	case err != nil:
+		return invalid("stdin is not base64: %w", err)
+	case req.MaxOutput > maxOutput || req.MaxOutput != 0 && req.Stream:
+		return invalid("maxOutput is at most %d, and is not for a stream, which has all the output", maxOutput)
+	case len(stdin) > 0:
+		cmd.Stdin = bytes.NewReader(stdin)
+	}
+	return c.use(func(sb *sandbox.Sandbox) error {
+		if req.Stream {
+			return (&events{call: c, encode: encode, text: !req.Base64}).run(sb, cmd)
+		}
+		res, exit, err := c.run(sb, cmd)
+		if err != nil {
+			return err
+		}
+		return c.json(http.StatusOK, httpapi.Result{
+			Exit: exit, Stdout: encode(res.Stdout), Stderr: encode(res.Stderr), StdoutDropped: res.StdoutDropped, StderrDropped: res.StderrDropped,
+		})
+	})
+}
+
+// run takes a timeout for a result.
+func (c *call) run(sb *sandbox.Sandbox, cmd sandbox.Cmd) (sandbox.Result, httpapi.Exit, error) {
+	res, err := sb.Run(c.ctx, cmd)
+	exit := httpapi.Exit{ExitCode: res.ExitCode, Signal: int(res.Signal), OutOfMemory: res.OutOfMemory, Duration: httpapi.Duration(res.Duration)}
+	if exit.TimedOut = errors.Is(err, sandbox.ErrTimeout); exit.TimedOut {
+		err = nil
+	}
+	return res, exit, err
+}
+
+// events streams a command. The status waits for the first line, so that a
+// command that cannot start gets an error's own.
+type events struct {
+	call   *call
+	encode func([]byte) string
+	text   bool
+
+	mu   sync.Mutex
+	over bool
+}
+
+func (e *events) run(sb *sandbox.Sandbox, cmd sandbox.Cmd) error {
+	stdout, stderr := &output{events: e}, &output{events: e, stderr: true}
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	e.mu.Lock()
+	var beat *time.Timer
+	beat = time.AfterFunc(heartbeat, func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if !e.over && e.send(httpapi.Event{}) == nil {
+			beat.Reset(heartbeat)
+		}
+	})
+	e.mu.Unlock()
+	defer beat.Stop()
+
+	_, exit, err := e.call.run(sb, cmd)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.over = true; err != nil && e.call.w.status == 0 {
+		return err
+	}
+	last := httpapi.Event{Exit: &exit}
+	if err != nil {
+		e.call.failure, _ = httpapi.NewError(err)
+		last = httpapi.Event{Error: e.call.failure}
+	}
+	return errors.Join(stdout.send(stdout.rest), stderr.send(stderr.rest), e.send(last))
+}
+
+func (e *events) send(event httpapi.Event) error {
+	w := &e.call.w
+	if w.status == 0 {
+		w.Header().Set("Content-Type", httpapi.TypeEvents)
+		w.Header().Set("X-Accel-Buffering", "no") // for nginx
+	}
+	line, err := marshal(event)
+	if err == nil {
+		_, err = w.Write(line)
+	}
+	if err != nil {
+		return err
+	}
+	return w.flush()
+}
+
+// An output is one of a streamed command's two.
+type output struct {
+	events *events
+	stderr bool
+	rest   []byte // the start of a character, whose end is yet to come
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.events.mu.Lock()
+	defer o.events.mu.Unlock()
+	data := p
+	if len(o.rest) > 0 {
+		data = append(o.rest, p...)
+	}
+	end := len(data)
+	if o.events.text {
+		end = wholeRunes(data)
+	}
+	o.rest = bytes.Clone(data[end:])
+	return len(p), o.send(data[:end])
+}
+
+func (o *output) send(data []byte) error {
+	switch {
+	case len(data) == 0:
+		return nil
+	case o.stderr:
+		return o.events.send(httpapi.Event{Stderr: o.events.encode(data)})
+	}
+	return o.events.send(httpapi.Event{Stdout: o.events.encode(data)})
+}
+
+// wholeRunes returns the length of p without a character that is cut at its end.
+func wholeRunes(p []byte) int {
+	for i := max(0, len(p)-utf8.UTFMax+1); i < len(p); i++ {
+		if !utf8.FullRune(p[i:]) {
+			return i
+		}
+	}
+	return len(p)
+}

@@ -1,0 +1,159 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
+)
+
+const (
+	recordLabel  = "sandboxd"
+	recordFormat = 1
+)
+
+// A record says whose a backend's sandbox is, and what its tenant calls things.
+// It is stored in that sandbox's label.
+type record struct {
+	Format  int      `json:"format"`
+	Tenant  string   `json:"tenant"`
+	Name    string   `json:"name"`
+	ID      string   `json:"id"`
+	Key     string   `json:"key,omitempty"` // the digest of the idempotency key that made it
+	Session string   `json:"session,omitempty"`
+	Image   string   `json:"image,omitempty"`
+	Volumes []string `json:"volumes,omitempty"`
+}
+
+// digest is 128 bits of a hash, which no tenant can steer to another's.
+func digest(parts ...string) string {
+	h := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(h, "%d:%s", len(part), part)
+	}
+	return hex.EncodeToString(h.Sum(nil)[:16])
+}
+
+// backendName is the backend's name for one of a tenant's sandboxes or volumes.
+func (t *tenant) backendName(name string) string {
+	return "sd-" + digest(t.server.opts.Realm, t.name, name)
+}
+
+var (
+	legalName  = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,46}[a-z0-9])?$`)
+	hashedName = regexp.MustCompile(`^session-[0-9a-f]{32}$`)
+)
+
+const maxSession = 4096
+
+// sessionName returns the name of a plain session's sandbox: its own where that
+// is legal and cannot be taken for another session's.
+func sessionName(session string) (string, error) {
+	switch {
+	case session == "" || session == "." || session == ".." || strings.ContainsAny(session, "/\\\x00") || len(session) > maxSession:
+		return "", invalid(`bad session: use one path segment of at most %d bytes, not "." or "..", with no slash, backslash or NUL`, maxSession)
+	case legalName.MatchString(session) && !hashedName.MatchString(session):
+		return session, nil
+	}
+	return "session-" + digest(session), nil
+}
+
+// inward turns a tenant's spec into the backend's.
+func (v *view) inward(spec driver.Spec) (driver.Spec, record) {
+	t := v.tenant
+	r := record{Format: recordFormat, Tenant: t.name, Name: spec.Name, ID: rand.Text(), Key: v.key, Session: v.session, Image: spec.Image}
+	spec.Name = t.backendName(spec.Name)
+	spec.Image = cmp.Or(t.server.opts.Policy.NamedImages[spec.Image], spec.Image)
+	spec.Mounts = slices.Clone(spec.Mounts)
+	for i, m := range spec.Mounts {
+		if m.Kind == driver.MountVolume {
+			r.Volumes = append(r.Volumes, m.Source)
+			spec.Mounts[i].Source = t.backendName(m.Source)
+		}
+	}
+	text, _ := json.Marshal(r) // strings and a number cannot fail
+	labels := map[string]string{}
+	maps.Copy(labels, spec.Labels)
+	labels[recordLabel], spec.Labels = string(text), labels
+	return spec, r
+}
+
+// outward turns a backend's description into the tenant's.
+func (t *tenant) outward(r record, info driver.Info) httpapi.Sandbox {
+	info.Name, info.Image = r.Name, cmp.Or(r.Image, info.Image)
+	info.Labels, info.Mounts = maps.Clone(info.Labels), slices.Clone(info.Mounts)
+	if delete(info.Labels, recordLabel); len(info.Labels) == 0 {
+		info.Labels = nil
+	}
+	volumes := map[string]string{}
+	for _, name := range r.Volumes {
+		volumes[t.backendName(name)] = name
+	}
+	for i, m := range info.Mounts {
+		if m.Kind == driver.MountVolume {
+			info.Mounts[i].Source = volumes[m.Source]
+		}
+	}
+	return httpapi.Sandbox{ID: r.ID, Session: r.Session, Info: info}
+}
+
+// reword puts the tenant's names in a backend's error.
+func (t *tenant) reword(r record, err error) error {
+	if err == nil {
+		return nil
+	}
+	pairs := []string{t.backendName(r.Name), r.Name}
+	for _, name := range r.Volumes {
+		pairs = append(pairs, t.backendName(name), name)
+	}
+	if image := t.server.opts.Policy.NamedImages[r.Image]; image != "" {
+		pairs = append(pairs, image, r.Image)
+	}
+	return driver.Errorf(err, "%s", strings.NewReplacer(pairs...).Replace(err.Error()))
+}
+
+// recordOf reports whether this server made a sandbox. Labels alone prove
+// nothing, since a copy of a sandbox has them too.
+func (s *Server) recordOf(info driver.Info) (r record, ours bool) {
+	if json.Unmarshal([]byte(info.Labels[recordLabel]), &r) != nil || r.Format != recordFormat {
+		return r, false
+	}
+	t := s.tenants[r.Tenant]
+	return r, t != nil && t.backendName(r.Name) == info.Name
+}
+
+// A snapshot is this server's sandboxes as the backend listed them.
+type snapshot struct {
+	began   time.Time
+	tenants map[string]map[string]listed // by tenant, then by name
+}
+
+type listed struct {
+	record record
+	info   driver.Info
+}
+
+func (s *Server) survey(ctx context.Context) (snapshot, error) {
+	snap := snapshot{began: time.Now(), tenants: map[string]map[string]listed{}}
+	list, err := s.backend.List(ctx)
+	for _, info := range list {
+		if r, ours := s.recordOf(info); ours {
+			if snap.tenants[r.Tenant] == nil {
+				snap.tenants[r.Tenant] = map[string]listed{}
+			}
+			snap.tenants[r.Tenant][r.Name] = listed{r, info}
+		}
+	}
+	return snap, err
+}

@@ -1,0 +1,89 @@
+package server
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/sandseam/sandseam/sandbox/wire"
+)
+
+// minGrace keeps a session's keepalives, which come several times a grace period, cheap.
+const minGrace = 100 * time.Millisecond
+
+// wire hands a connection to the sandbox's wire server. It starts nothing, as
+// the client may only be redialling.
+func (c *call) wire() error {
+	var in *instance
+	err := c.view.with(c.ctx, c.name(), func(b *box) (err error) {
+		in, err = b.find(c.view.id)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if h := c.r.Header; !strings.EqualFold(h.Get("Upgrade"), "websocket") || !strings.Contains(strings.ToLower(h.Get("Connection")), "upgrade") {
+		return invalid("this route is a WebSocket: a proxy must pass on the headers Upgrade and Connection")
+	}
+	// No origin needs checking: a page cannot borrow a token as it can a cookie.
+	ws, err := websocket.Accept(c.w.ResponseWriter, c.r, &websocket.AcceptOptions{InsecureSkipVerify: true})
+	if c.w.status = http.StatusSwitchingProtocols; err != nil {
+		c.w.status = http.StatusBadRequest
+		return nil // Accept has answered
+	}
+	conn := socket{websocket.NetConn(context.Background(), ws, websocket.MessageBinary), ws}
+	defer context.AfterFunc(c.ctx, func() { conn.Close() })()
+	_ = in.wire.Serve(conn) // its error has gone to the client
+	return nil
+}
+
+// A socket closes at once: the wire has said its own goodbye, or the peer is gone.
+type socket struct {
+	io.ReadWriter
+	ws *websocket.Conn
+}
+
+func (s socket) Close() error { return s.ws.CloseNow() }
+
+// admit decides on a new wire session.
+func (t *tenant) admit(in *instance, hello wire.Hello) (wire.Service, error) {
+	s, owner := t.server, hello.Owner && !in.keep
+	switch most := s.opts.Limits.Grace; {
+	case s.draining.Load():
+		return wire.Service{}, errDraining
+	case hello.Grace > most:
+		return wire.Service{}, refuse("--max-grace", "a grace of more than %v", most)
+	case hello.Grace != 0 && hello.Grace < minGrace:
+		return wire.Service{}, invalid("the grace must be 0, or at least %v", minGrace)
+	case owner && in.unowned == nil:
+		return wire.Service{}, invalid("only a sandbox made with attach can have an owner")
+	}
+	if err := t.requests.take(1); err != nil {
+		return wire.Service{}, err
+	}
+	ctx, cancel := context.WithTimeout(in.ctx, backendWait)
+	defer cancel()
+	sb, err := (&view{tenant: t, id: in.ID, via: "wire"}).Open(ctx, in.Name, nil)
+	if err != nil {
+		t.requests.give(1)
+		return wire.Service{}, err
+	}
+	// Owners are counted, because one whose welcome was lost greets again.
+	if owner {
+		in.owners.Add(1)
+		in.unowned.Stop()
+	}
+	s.metrics.sessions.Inc()
+	return wire.Service{Guest: sb, Info: sb.Info(), Done: func() {
+		sb.Close()
+		t.requests.give(1)
+		s.metrics.sessions.Dec()
+		if owner && in.owners.Add(-1) == 0 {
+			t.abandon(in, "its owner left")
+		}
+	}}, nil
+}
