@@ -71,6 +71,8 @@ func TestAFailedCreateLeavesNothing(t *testing.T) {
 			"/no/such/source": {sandbox.Spec{Mounts: []sandbox.Mount{volume, {Source: "/no/such/source", Target: "/m"}}}, fs.ErrNotExist},
 			"absolute path":   {sandbox.Spec{Mounts: []sandbox.Mount{{Source: "relative", Target: "/m"}}}, fs.ErrInvalid},
 			"is a directory":  {sandbox.Spec{Mounts: []sandbox.Mount{volume, {Source: file, Target: "/usr/bin"}}}, fs.ErrInvalid},
+			"make it in":      {sandbox.Spec{Mounts: []sandbox.Mount{{Source: openDir(t), Target: "/m"}, {Kind: sandbox.MountTmpfs, Target: "/m/new"}}}, fs.ErrNotExist},
+			"not a directory": {sandbox.Spec{Mounts: []sandbox.Mount{{Source: "/usr/bin/env", Target: "."}}}, fs.ErrInvalid},
 			"debian:12":       {sandbox.Spec{Image: "debian:12"}, sandbox.ErrImage},
 			file + `"`:        {sandbox.Spec{Image: file}, sandbox.ErrImage},
 			file + ".tar":     {sandbox.Spec{Image: file + ".tar"}, sandbox.ErrImage},
@@ -115,16 +117,17 @@ func TestAnImageIsUnpackedOnceAndGivesTheWorkspace(t *testing.T) {
 
 func TestAMountInAReadOnlyParentLeavesTheHostAlone(t *testing.T) {
 	host := openDir(t)
-	require.NoError(t, errors.Join(os.WriteFile(host+"/file", []byte("kept\n"), 0o666), os.Symlink("file", host+"/link")))
+	require.NoError(t, errors.Join(os.WriteFile(host+"/file", []byte("kept\n"), 0o666), os.Symlink("file", host+"/link"), os.Mkdir(host+"/scratch", 0o755)))
 	sb := create(t, provider(t, t.TempDir()), sandbox.Spec{Mounts: []sandbox.Mount{
 		{Source: host, Target: "/m"},
-		{Kind: sandbox.MountTmpfs, Target: "/m/new/scratch"},
+		{Kind: sandbox.MountTmpfs, Target: "/m/scratch"},
+		{Source: host + "/file", Target: "/bin/sandseam-test/file"},
 		{Kind: sandbox.MountSecret, Target: "/usr/local/sandseam-test-secret", Data: []byte("hush\n")},
 	}})
-	assert.Equal(t, "kept\nhush\nmine\n", output(t, sb, `
-		echo mine >/m/new/scratch/f; cat /m/link /usr/local/sandseam-test-secret /m/new/scratch/f
-		! { echo x >>/m/file || touch /m/other || touch /m/new/other || touch /usr/local/other; } 2>/dev/null`))
-	assert.Equal(t, []string{"file", "link"}, names(t, host))
+	assert.Equal(t, "kept\nhush\nmine\nkept\n", output(t, sb, `
+		echo mine >/m/scratch/f; cat /m/link /usr/local/sandseam-test-secret /m/scratch/f /bin/sandseam-test/file
+		! { echo x >>/m/file || touch /m/other || touch /bin/other || touch /usr/local/other; } 2>/dev/null`))
+	assert.Equal(t, []string{"file", "link", "scratch"}, names(t, host))
 	assert.NoFileExists(t, "/usr/local/sandseam-test-secret")
 }
 

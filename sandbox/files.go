@@ -52,6 +52,7 @@ func (s *Sandbox) WriteFile(ctx context.Context, name string, data []byte, perm 
 }
 
 // WriteFrom is [Sandbox.WriteFile] for a stream. If r fails, nothing changes.
+// A call that fails does not wait for a Read of r that is under way.
 func (s *Sandbox) WriteFrom(ctx context.Context, name string, r io.Reader, perm fs.FileMode) error {
 	return s.write(ctx, name, driver.WriteRequest{Mode: perm}, r)
 }
@@ -185,13 +186,16 @@ func checkPath(name string) error {
 
 // masked reports whether a mask covers name. A mask on a path that was missing
 // at creation has no mount, so this keeps the host from bringing the file in.
-func (s *Sandbox) masked(name string) bool {
+func (s *Sandbox) masked(name string) bool { return s.mountAt(name).Kind == MountMask }
+
+// mountAt returns the deepest mount that holds name, if any.
+func (s *Sandbox) mountAt(name string) (deepest Mount) {
 	for _, m := range s.conn.info.Mounts {
-		if m.Kind == MountMask && driver.Within(m.Target, driver.Abs(s.Workspace(), name)) {
-			return true
+		if len(m.Target) > len(deepest.Target) && driver.Within(m.Target, driver.Abs(s.Workspace(), name)) {
+			deepest = m
 		}
 	}
-	return false
+	return deepest
 }
 
 // fileBuffer collects a file of at most MaxReadFile bytes.

@@ -82,7 +82,7 @@ func (s *Sandbox) detach(ctx context.Context, cmd Cmd) (*Process, error) {
 		return p, nil
 	}
 	// As under Run, input that the command leaves unread is no error.
-	if err := p.input(ctx, stdin, !keepOpen); err != nil && !errors.Is(err, ErrFinished) {
+	if err := p.input(ctx, stdin, driver.InputRequest{Close: !keepOpen, Once: true}); err != nil && !errors.Is(err, ErrFinished) {
 		_ = p.Kill(context.WithoutCancel(ctx)) // it must not take half its input for the whole
 		return nil, err
 	}
@@ -176,6 +176,7 @@ func (p *Process) Signal(ctx context.Context, sig Signal) error {
 }
 
 // Kill ends the process and every descendant: TERM, a short grace, then KILL.
+// What a finished command left behind is reached only if it was detached.
 func (p *Process) Kill(ctx context.Context) error {
 	return p.control(ctx, "kill", driver.Control{Op: driver.ControlKill})
 }
@@ -186,7 +187,7 @@ func (p *Process) Resize(ctx context.Context, size TTYSize) error {
 }
 
 // Restart ends a detached process, if it still runs, and runs its command again
-// under the same ID. The log goes on.
+// under the same ID. The log goes on. One that was given Stdin cannot restart.
 func (p *Process) Restart(ctx context.Context) error {
 	return p.control(ctx, "restart", driver.Control{Op: driver.ControlRestart})
 }
@@ -206,14 +207,16 @@ func (p *Process) control(ctx context.Context, op string, req driver.Control) er
 // Input copies r to a process that was detached with OpenStdin or TTY, and
 // leaves its input open. The first call takes the input over: handles that fed
 // it before get [ErrFenced] from then on.
-func (p *Process) Input(ctx context.Context, r io.Reader) error { return p.input(ctx, r, false) }
+func (p *Process) Input(ctx context.Context, r io.Reader) error {
+	return p.input(ctx, r, driver.InputRequest{})
+}
 
 // CloseInput ends a detached process's input.
 func (p *Process) CloseInput(ctx context.Context) error {
-	return p.input(ctx, strings.NewReader(""), true)
+	return p.input(ctx, strings.NewReader(""), driver.InputRequest{Close: true})
 }
 
-func (p *Process) input(ctx context.Context, r io.Reader, end bool) error {
-	req := driver.InputRequest{Process: p.info.ID, Writer: p.writer, Close: end}
+func (p *Process) input(ctx context.Context, r io.Reader, req driver.InputRequest) error {
+	req.Process, req.Writer = p.info.ID, p.writer
 	return p.sandbox.do(ctx, "input", func() error { return p.sandbox.conn.driver.Input(ctx, req, r) })
 }

@@ -144,6 +144,7 @@ func (p *Provider) ready(ctx context.Context) error {
 
 func (p *Provider) adopt(d driver.Sandbox) (*Sandbox, error) {
 	c := &conn{driver: d, info: d.Info(), provider: p}
+	c.life, c.end = context.WithCancel(context.Background())
 	p.mu.Lock()
 	closed := p.closed
 	p.open[c] = struct{}{}

@@ -90,7 +90,10 @@ func checkCmd(cmd Cmd) error {
 	return checkEnv(cmd.Env)
 }
 
-const maxKey = 256
+const (
+	maxKey      = 256
+	maxVariable = 128 << 10
+)
 
 func checkEnv(env map[string]string) error {
 	for name, value := range env {
@@ -99,6 +102,9 @@ func checkEnv(env map[string]string) error {
 		}
 		if strings.ContainsRune(value, 0) {
 			return invalid("variable %s holds a NUL byte", name)
+		}
+		if len(name+"="+value) >= maxVariable {
+			return invalid("variable %s is longer than the %d KiB that Linux allows: pass it in a file", name, maxVariable>>10)
 		}
 	}
 	if size := envSize(env); size > MaxCommand {

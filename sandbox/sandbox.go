@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"net"
 	"sync"
-	"sync/atomic"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 )
@@ -22,14 +21,16 @@ type conn struct {
 	info     Info
 	provider *Provider
 
-	closed   atomic.Bool
+	// life ends when the connection is closed.
+	life     context.Context
+	end      context.CancelFunc
 	once     sync.Once
 	closeErr error
 }
 
 func (c *conn) close() error {
 	c.once.Do(func() {
-		c.closed.Store(true)
+		c.end()
 		c.closeErr = wrap("close sandbox", c.driver.Close())
 		c.provider.forget(c)
 	})
@@ -96,7 +97,7 @@ func (s *Sandbox) Destroy(ctx context.Context) error {
 		return err
 	}
 	s.conn.once.Do(func() {
-		s.conn.closed.Store(true)
+		s.conn.end()
 		s.conn.provider.forget(s.conn)
 	})
 	return nil
@@ -109,7 +110,7 @@ func (s *Sandbox) Close() error { return s.conn.close() }
 var errClosed = driver.Errorf(fs.ErrClosed, "the sandbox is closed")
 
 func (s *Sandbox) ready(ctx context.Context) error {
-	if s.conn.closed.Load() {
+	if s.conn.life.Err() != nil {
 		return errClosed
 	}
 	return ctx.Err()

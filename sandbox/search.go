@@ -117,6 +117,8 @@ func (s *Sandbox) Watch(ctx context.Context, dir string, opts WatchOptions) (*Wa
 				select {
 				case w.events <- e:
 					return nil
+				case <-s.conn.life.Done():
+					return errClosed
 				case <-ctx.Done():
 					return ctx.Err()
 				}

@@ -27,9 +27,10 @@ const (
 	// MinMemory is the smallest memory limit, below which no command would start.
 	MinMemory = 16 << 20
 
-	maxName   = 48
-	maxLabels = 64 << 10
-	minCPUs   = 0.01
+	maxName      = 48
+	maxLabels    = 64 << 10
+	maxProcesses = 4_000_000 // about as many as Linux can number
+	minCPUs      = 0.01
 )
 
 func invalid(format string, args ...any) error {
@@ -94,8 +95,8 @@ func checkNumbers(spec Spec) error {
 		return invalid("a memory limit of %d bytes is too small: the least is %d MiB", l.Memory, MinMemory>>20)
 	case l.CPUs != 0 && (l.CPUs < minCPUs || math.IsNaN(l.CPUs) || math.IsInf(l.CPUs, 0)):
 		return invalid("bad CPU limit %v: the least is %v", l.CPUs, minCPUs)
-	case l.Processes < 0:
-		return invalid("the limit on processes cannot be negative")
+	case l.Processes < 0 || l.Processes > maxProcesses:
+		return invalid("the limit on processes must be from 0 to %d", maxProcesses)
 	}
 	return nil
 }
@@ -148,6 +149,12 @@ func prepareMounts(mounts []Mount, workspace string) ([]Mount, error) {
 	for i, m := range mounts {
 		if target(m) == "/" {
 			return nil, invalid("nothing can be mounted at /: use Image for another root file system")
+		}
+		if driver.Within("/proc", target(m)) || target(m) == "/dev" {
+			return nil, invalid("nothing can be mounted at %s, which the sandbox needs for itself", target(m))
+		}
+		if m.Kind != MountHost && m.Kind != MountTmpfs && m.Kind != MountVolume && workspace != "" && driver.Within(target(m), workspace) {
+			return nil, invalid("a %s at %s would leave no workspace", m.Kind, target(m))
 		}
 		if i > 0 && target(m) == target(mounts[i-1]) {
 			return nil, invalid("two mounts have the target %q", target(m))

@@ -21,15 +21,16 @@ func (s *Sandbox) WriteTree(ctx context.Context, dir string, src tree.Source, po
 		case s.masked(dir):
 			return driver.Errorf(fs.ErrPermission, "a mask hides that path")
 		}
-		return s.conn.driver.WriteTree(ctx, driver.TreeRequest{Path: p, Policy: policy}, s.unmasked(dir, checked(ctx, src)))
+		return s.conn.driver.WriteTree(ctx, driver.TreeRequest{Path: p, Policy: policy}, s.without(dir, checked(ctx, src), MountMask))
 	})
 }
 
 // ReadTree visits what is below dir, as [tree.Dir] does. What the sandbox sends
-// goes through [tree.Check] first.
+// goes through [tree.Check] first. Secrets and masks are left out.
 func (s *Sandbox) ReadTree(ctx context.Context, dir string, visit tree.Visitor) error {
 	return s.file(ctx, "read tree", dir, func(p driver.Path) error {
-		return checked(ctx, func(v tree.Visitor) error { return s.conn.driver.ReadTree(ctx, p, v) })(visit)
+		src := checked(ctx, func(v tree.Visitor) error { return s.conn.driver.ReadTree(ctx, p, v) })
+		return s.without(dir, src, MountMask, MountSecret)(visit)
 	})
 }
 
@@ -55,17 +56,19 @@ func checked(ctx context.Context, src tree.Source) tree.Source {
 	}
 }
 
-func (s *Sandbox) unmasked(dir string, src tree.Source) tree.Source {
-	if !slices.ContainsFunc(s.conn.info.Mounts, func(m Mount) bool { return m.Kind == MountMask }) {
+// without leaves out of src what those kinds of mount hold, if src is at dir.
+func (s *Sandbox) without(dir string, src tree.Source, kinds ...MountKind) tree.Source {
+	hidden := func(name string) bool { return slices.Contains(kinds, s.mountAt(dir+"/"+name).Kind) }
+	if !slices.ContainsFunc(s.conn.info.Mounts, func(m Mount) bool { return slices.Contains(kinds, m.Kind) }) {
 		return src
 	}
 	return func(visit tree.Visitor) error {
 		aliases := map[string]bool{} // hard links that were left out
 		return src(func(e tree.Entry, content io.Reader) error {
-			if s.masked(dir + "/" + e.Name) {
+			if hidden(e.Name) {
 				return nil
 			}
-			if e.Mode.IsRegular() && e.Link != "" && (aliases[e.Link] || s.masked(dir+"/"+e.Link)) {
+			if e.Mode.IsRegular() && e.Link != "" && (aliases[e.Link] || hidden(e.Link)) {
 				aliases[e.Name] = true
 				return nil
 			}

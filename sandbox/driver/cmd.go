@@ -122,6 +122,9 @@ type InputRequest struct {
 	Writer string
 	// Close ends the input after the data.
 	Close bool
+	// Once marks the data as the command's own Stdin. A restart could not
+	// repeat it, and is refused from then on.
+	Once bool
 }
 
 // ControlOp is what a [Control] does. Signalling or resizing a process that

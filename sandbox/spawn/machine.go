@@ -48,11 +48,19 @@ func CheckIsolation(level driver.Isolation) error {
 
 // ask sends a request to a new keeper, and returns its stream unless it fails.
 func (m *Machine) ask(ctx context.Context, req wire.KeeperRequest) (io.ReadWriteCloser, wire.KeeperReply, error) {
-	var reply wire.KeeperReply
 	conn, err := m.Launch(ctx)
+	if err != nil {
+		return nil, wire.KeeperReply{}, err
+	}
+	reply, err := m.exchange(ctx, conn, req)
 	if err != nil {
 		return nil, reply, err
 	}
+	return conn, reply, nil
+}
+
+// exchange closes conn when it fails.
+func (m *Machine) exchange(ctx context.Context, conn io.ReadWriteCloser, req wire.KeeperRequest) (reply wire.KeeperReply, err error) {
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	req.Dir, req.Cgroup = m.Dir, m.Cgroup
 	for err = wire.WriteMessage(conn, &req); err == nil; {
@@ -73,9 +81,8 @@ func (m *Machine) ask(ctx context.Context, req wire.KeeperRequest) (io.ReadWrite
 	}
 	if err != nil {
 		conn.Close()
-		return nil, reply, err
 	}
-	return conn, reply, nil
+	return reply, err
 }
 
 func (m *Machine) askOnce(ctx context.Context, req wire.KeeperRequest) (wire.KeeperReply, error) {
@@ -90,7 +97,11 @@ func (m *Machine) askOnce(ctx context.Context, req wire.KeeperRequest) (wire.Kee
 func (m *Machine) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
 	spec.Isolation = cmp.Or(spec.Isolation, m.Isolation)
 	id := NewID()
-	conn, _, err := m.ask(ctx, wire.KeeperRequest{Op: wire.KeeperCreate, Spec: spec, ID: id})
+	conn, err := m.Launch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_, err = m.exchange(ctx, conn, wire.KeeperRequest{Op: wire.KeeperCreate, Spec: spec, ID: id})
 	asked := err == nil
 	var sb driver.Sandbox
 	if asked {

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
+	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/driver/tree"
 	"github.com/sandseam/sandseam/sandbox/wire/internal/codec"
 	"github.com/sandseam/sandseam/sandbox/wire/internal/mux"
@@ -45,6 +47,8 @@ const (
 // maxValue bounds one request, event or result.
 const maxValue = 128 << 20
 
+var errTooLarge = driver.Errorf(fs.ErrInvalid, "the answer is larger than %d MiB: ask for less", maxValue>>20)
+
 var errOutOfTurn = fmt.Errorf("%w: a message came out of turn", mux.ErrProtocol)
 
 // stream adds values and byte streams to a mux stream.
@@ -55,6 +59,9 @@ type none struct{}
 
 func (s stream) sendValue(kind byte, values ...any) error {
 	b := codec.Append(make([]byte, 0, 256), values...)
+	if len(b) > maxValue {
+		return errTooLarge
+	}
 	for ; len(b) > mux.MaxPayload; b = b[mux.MaxPayload:] {
 		if err := s.Send(kindPart, b[:mux.MaxPayload]); err != nil {
 			return err

@@ -153,13 +153,14 @@ func (c *Client) open() (stream, error) {
 // contactError explains the end of a session. The cause goes in as text, so that
 // a transport's own errors are not taken for the sandbox's.
 func (c *Client) contactError(class, cause error) error {
+	reason, _ := errors.AsType[mux.Goodbye](cause)
 	switch {
 	case errors.Is(cause, mux.ErrClosed):
 		return driver.Errorf(fs.ErrClosed, "the sandbox is closed")
-	case !c.info.Expires.IsZero() && time.Until(c.info.Expires) < time.Second:
-		return driver.Errorf(class, "the sandbox has ended, as its TTL has passed")
+	case reason != "":
+		return driver.Errorf(class, "the sandbox has ended: %w", &Error{Text: string(reason)})
 	case errors.Is(cause, mux.ErrPeerClosed):
 		return driver.Errorf(class, "the sandbox has ended")
 	}
-	return fmt.Errorf("%w: no contact with its guest, which may have been destroyed, killed or idle too long: %s", class, cause.Error())
+	return fmt.Errorf("%w: no contact with its guest, which may have been killed: %s", class, cause.Error())
 }

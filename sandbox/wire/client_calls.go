@@ -29,7 +29,7 @@ func (c *Client) Run(ctx context.Context, cmd driver.Cmd) (driver.Exit, error) {
 		return exit, err
 	}
 	if cmd.Stdin != nil {
-		r.upload(cmd.Stdin)
+		r.upload(cmd.Stdin, false)
 	}
 	overdue := cmd.Timeout + timeoutSlack + c.hello.Grace
 	watchdog := newWatchdog(cmd.Timeout > 0 && overdue > 0, overdue, func() {
@@ -158,7 +158,7 @@ func (c *Client) send(ctx context.Context, op byte, args any, body io.Reader) er
 	if err != nil {
 		return err
 	}
-	r.upload(body)
+	r.upload(body, true)
 	return r.finish(nil)
 }
 

@@ -1,10 +1,12 @@
 package wire
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"sync"
 	"time"
 
@@ -127,19 +129,23 @@ func (r *request) each(fn func(kind byte, payload []byte) error) error {
 	}
 }
 
-// upload sends a body without making the call wait for a Read that blocks.
-func (r *request) upload(body io.Reader) {
+// upload sends a body without making the call wait for a Read that blocks. Wait
+// says that the server sends nothing until it has read the body.
+func (r *request) upload(body io.Reader, wait bool) {
 	send := func() {
 		if err := r.sendBody(body); err != nil {
 			r.abort(err) // a no-op if it was the stream that failed
 		}
 	}
-	// What is small and in memory goes out with the request.
-	if sized, ok := body.(interface{ Len() int }); ok && sized.Len() <= 64<<10 {
-		send()
-	} else {
-		go send()
+	switch body.(type) {
+	case *bytes.Reader, *strings.Reader:
+		// It cannot block, so it goes out with the request, and is not read after the call.
+		if wait || body.(interface{ Len() int }).Len() <= 64<<10 {
+			send()
+			return
+		}
 	}
+	go send()
 }
 
 // unary makes a call that has only a result.

@@ -11,8 +11,11 @@ import (
 	"github.com/sandseam/sandseam/sandbox/wire/internal/mux"
 )
 
-// helloWait bounds the wait for a new connection's greeting.
-const helloWait = time.Minute
+const (
+	// helloWait bounds the wait for a new connection's greeting.
+	helloWait = time.Minute
+	undoWait  = 500 * time.Millisecond
+)
 
 // A Server serves sessions, each of which may span several connections.
 type Server struct {
@@ -37,7 +40,8 @@ type Service struct {
 type session struct {
 	Service
 	calls     sync.WaitGroup
-	listeners sync.Map // port → *backlog
+	over      chan struct{} // closed once the last call has returned
+	listeners sync.Map      // port → *backlog
 
 	mu      sync.Mutex // held while a connection is being attached
 	mux     *mux.Session
@@ -65,17 +69,18 @@ func (s *Server) Serve(conn io.ReadWriteCloser) (err error) {
 }
 
 func (s *Server) begin(conn io.ReadWriteCloser, hello Hello) (err error) {
-	ses := &session{}
+	ses := &session{over: make(chan struct{})}
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
 	if err := s.add(hello.Token, ses); err != nil {
 		return err
 	}
 	end := func() {
+		ses.calls.Wait()
 		s.mu.Lock()
 		delete(s.sessions, hello.Token)
 		s.mu.Unlock()
-		ses.calls.Wait()
+		close(ses.over)
 		if ses.Done != nil {
 			ses.Done()
 		}
@@ -138,7 +143,11 @@ func (s *Server) resume(conn io.ReadWriteCloser, hello Hello) error {
 }
 
 // Close refuses new sessions, and tells the clients of the others that they are over.
-func (s *Server) Close() {
+func (s *Server) Close() { s.CloseWith("") }
+
+// CloseWith is Close with a reason that the clients' errors will give. It waits
+// a moment for calls to undo what they had begun.
+func (s *Server) CloseWith(reason string) {
 	var wg sync.WaitGroup
 	s.mu.Lock()
 	s.closed = true
@@ -148,7 +157,11 @@ func (s *Server) Close() {
 			m := ses.mux
 			ses.mu.Unlock()
 			if m != nil {
-				m.Close()
+				m.CloseWith(reason)
+				select {
+				case <-ses.over:
+				case <-time.After(undoWait):
+				}
 			}
 		})
 	}

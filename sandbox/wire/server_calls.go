@@ -25,7 +25,11 @@ func answer[A, R any](c served, fn func(context.Context, A) (R, error)) {
 		result, err = fn(c.Context(), args)
 	}
 	failure := NewError(err)
-	_ = c.sendValue(kindResult, &failure, &result) // the client is gone if this fails
+	// Any other failure means that the client is gone.
+	if err := c.sendValue(kindResult, &failure, &result); errors.Is(err, errTooLarge) {
+		failure = NewError(err)
+		_ = c.sendValue(kindResult, &failure, new(R))
+	}
 }
 
 // perform is answer for an operation with no value.

@@ -84,8 +84,7 @@ func Main() (serve.End, error) {
 }
 
 func (p *Plan) enter(guest *serve.Guest, lifeline *os.File) (err error) {
-	// Whatever the keeper's own parent left open must not reach a command.
-	if err := markCloseOnExec(); err != nil {
+	if err := MarkCloseOnExec(); err != nil {
 		return err
 	}
 	place := serve.Place{TempDir: "/tmp", OOM: proc.NewOOM(optional(p.OOMEvents))}
@@ -97,7 +96,7 @@ func (p *Plan) enter(guest *serve.Guest, lifeline *os.File) (err error) {
 		place.TempDir = p.Data + "/tmp"
 		place.Env = []string{"TMPDIR=" + place.TempDir}
 	}
-	terminals := watchKeeper(lifeline, func() { guest.Stop(serve.Stopped) })
+	terminals := watchKeeper(lifeline, func() { guest.Stop(serve.Stopped, "it was destroyed or stopped") })
 	if p.level() == driver.IsolationLandlock {
 		// Git gives up on a system configuration that it may not read.
 		place.Env, place.OpenPTY = append(place.Env, "GIT_CONFIG_NOSYSTEM=1"), terminals
@@ -126,7 +125,8 @@ func optional(fd int) *os.File {
 	return os.NewFile(uintptr(fd), "inherited")
 }
 
-func markCloseOnExec() error {
+// MarkCloseOnExec keeps what this process inherited from the programs that it starts.
+func MarkCloseOnExec() error {
 	return os.NewSyscallError("close_range", unix.CloseRange(3, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC))
 }
 

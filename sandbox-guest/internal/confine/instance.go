@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -77,32 +76,12 @@ func (p *Plan) overlayRoot(user *account.User, own string) error {
 	if err := sealKernel(); err != nil {
 		return err
 	}
-	// The user's directories come first, or mounts below would make them root's.
-	if err := makeOwned(p.Setup.Info.Workspace, user); err != nil {
-		return err
-	}
 	masks := slices.DeleteFunc(slices.Clone(asked), func(it item) bool { return !it.mask })
 	if err := r.placeInOrder(slices.Concat(asked, masks, []item{{target: own, mask: true}})); err != nil {
 		return err
 	}
 	// Unlike a local sandbox's, this root stays writable.
 	return cmp.Or(r.seal(), os.NewSyscallError("mount_setattr", unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})))
-}
-
-func (r *rootFS) placeInOrder(items []item) error {
-	for _, it := range items {
-		if err := r.place(it); err != nil {
-			return fmt.Errorf("cannot mount at %q: %w", it.target, err)
-		}
-	}
-	return nil
-}
-
-func makeOwned(dir string, user *account.User) error {
-	if _, err := os.Stat(dir); err == nil {
-		return nil
-	}
-	return cmp.Or(os.MkdirAll(dir, 0o755), os.Chown(dir, user.UID, user.GID))
 }
 
 // awaitResolver returns the directory below /run that resolv.conf leads to, if
@@ -195,7 +174,7 @@ func (p *Plan) takeDisks(user *account.User, own string) (err error) {
 		source := own + "/disks/" + strconv.Itoa(next)
 		switch {
 		case m.Kind == driver.MountVolume && !m.ReadOnly:
-			err = adoptVolume(source, user)
+			err = openVolume(source)
 		case m.Kind == driver.MountHost && m.Writable:
 			err = checkOwner(source, m.Source, user)
 		case m.Kind != driver.MountVolume && m.Kind != driver.MountHost:
@@ -212,18 +191,13 @@ func (p *Plan) takeDisks(user *account.User, own string) (err error) {
 	return nil
 }
 
-// adoptVolume gives an empty volume to the user.
-func adoptVolume(dir string, user *account.User) error {
-	f, err := os.Open(dir)
-	if err != nil {
+// openVolume lets every user list a volume that is as the server made it.
+func openVolume(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil || info.Mode().Perm() != 0o711 {
 		return err
 	}
-	defer f.Close()
-	names, err := f.Readdirnames(2)
-	if err != io.EOF && !slices.Equal(names, []string{"lost+found"}) {
-		return err
-	}
-	return cmp.Or(f.Chown(user.UID, user.GID), f.Chmod(0o755))
+	return os.Chmod(dir, 0o755)
 }
 
 // checkOwner refuses a writable mount that the user cannot write, or whose new

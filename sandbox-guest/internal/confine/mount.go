@@ -5,6 +5,7 @@ package confine
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -31,9 +32,11 @@ type item struct {
 	target string
 	// follow puts it where target leads, if that is a symlink.
 	follow bool
+	// asked is whether it comes from the Spec.
+	asked bool
 
-	tree            int // a detached mount
-	isDir           bool
+	tree            int  // a detached mount
+	isDir           bool // for a mask: it has mounts below, so it is made if missing
 	fsType, options string
 	link            string
 	mask            bool
@@ -119,15 +122,34 @@ type rootFS struct {
 	// masks are the devices that masks are on.
 	masks  []uint64
 	staged int
+	// asked are the items from the Spec, with their targets resolved.
+	asked []item
+}
+
+func (r *rootFS) placeInOrder(items []item) error {
+	for _, it := range items {
+		if err := r.place(it); err != nil {
+			return fmt.Errorf("cannot mount at %q: %w", it.target, err)
+		}
+	}
+	return nil
 }
 
 func (r *rootFS) place(it item) error {
+	if it.mask && it.isDir {
+		if _, err := os.Stat(it.target); errors.Is(err, fs.ErrNotExist) {
+			_ = r.mountPoint(it.target, true) // the mount below it reports a failure
+		}
+	}
 	if it.follow || it.mask {
 		resolved, err := filepath.EvalSymlinks(it.target)
 		if it.mask && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, fs.ErrPermission)) {
 			return nil // nothing that a command could reach
 		}
 		it.target = cmp.Or(resolved, it.target)
+	}
+	if it.asked {
+		r.asked = append(r.asked, it)
 	}
 	switch {
 	case it.mask:
@@ -240,7 +262,7 @@ func (r *rootFS) mountPoint(target string, isDir bool) error {
 }
 
 // create runs add, after making target's parents if they are missing. A
-// read-only parent is first rebuilt on a tmpfs, so the host's is never touched.
+// read-only system directory is first rebuilt on a tmpfs, so the host's is never touched.
 func (r *rootFS) create(target string, add func() error) error {
 	parent := path.Dir(target)
 	err := add()
@@ -255,6 +277,10 @@ func (r *rootFS) create(target string, add func() error) error {
 	if parent, err = filepath.EvalSymlinks(parent); err != nil {
 		return err
 	}
+	// A rebuilt directory no longer follows its source, which a system one need not.
+	if slices.ContainsFunc(r.asked, func(it item) bool { return it.tree != 0 && driver.Within(it.target, parent) }) {
+		return driver.Errorf(fs.ErrNotExist, "%s is missing from a read-only mount: make it in that mount's source first", target)
+	}
 	items, err := mirror(parent, parent, func(string) bool { return true })
 	if err == nil {
 		err = r.cover(parent)
@@ -268,18 +294,4 @@ func (r *rootFS) create(target string, add func() error) error {
 		return err
 	}
 	return add()
-}
-
-func (r *rootFS) seal() error {
-	if r.staged > 0 {
-		if err := cmp.Or(unix.Unmount(stageDir, unix.MNT_DETACH), unix.Rmdir(stageDir)); err != nil {
-			return os.NewSyscallError("umount", err)
-		}
-	}
-	attr := &unix.MountAttr{Attr_set: readOnly}
-	err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, attr)
-	for _, fd := range r.unsealed {
-		err = cmp.Or(err, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, attr), unix.Close(fd))
-	}
-	return os.NewSyscallError("mount_setattr", err)
 }

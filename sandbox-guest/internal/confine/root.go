@@ -16,9 +16,6 @@ import (
 	"github.com/sandseam/sandseam/sandbox/driver"
 )
 
-// Home is the home directory of a sandbox's user, in a namespace.
-const Home = "/home/sandbox"
-
 const hostname = "sandbox"
 
 // buildRoot replaces this process's view of the file system with the sandbox's.
@@ -32,6 +29,10 @@ func (p *Plan) buildRoot() error {
 	if err != nil {
 		return err
 	}
+	own, err := p.ownItems()
+	if err != nil {
+		return err
+	}
 	asked, err := p.mountItems()
 	if err != nil {
 		return err
@@ -41,26 +42,36 @@ func (p *Plan) buildRoot() error {
 			return p.explain(err)
 		}
 	}
-	// Of the items for one target the first wins, and parents go before children.
-	items := slices.Concat(asked, base)
-	slices.SortStableFunc(items, func(a, b item) int { return cmp.Compare(a.target, b.target) })
+	// The system comes first, so that a target can lead through its links, but
+	// puts nothing where another mount will be.
+	upper := inOrder(slices.Concat(asked, own))
+	base = slices.DeleteFunc(base, func(it item) bool {
+		covered := slices.ContainsFunc(upper, func(u item) bool { return driver.Within(u.target, it.target) })
+		if covered {
+			it.discard()
+		}
+		return covered
+	})
+	// A mask on a symlink may lead into a mount that came after it.
+	masks := slices.DeleteFunc(slices.Clone(asked), func(it item) bool { return !it.mask })
 	var r rootFS
+	if err := r.placeInOrder(slices.Concat(inOrder(base), upper, masks)); err != nil {
+		return err
+	}
+	return r.seal()
+}
+
+// inOrder puts parents before children, and keeps the first item for each target.
+func inOrder(items []item) (kept []item) {
+	slices.SortStableFunc(items, func(a, b item) int { return cmp.Compare(a.target, b.target) })
 	for i, it := range items {
 		if i > 0 && it.target == items[i-1].target {
 			it.discard()
-		} else if err := r.place(it); err != nil {
-			return fmt.Errorf("cannot mount at %q: %w", it.target, err)
+		} else {
+			kept = append(kept, it)
 		}
 	}
-	// A mask on a symlink may lead into a mount that came after it.
-	for _, it := range items {
-		if it.mask {
-			if err := r.place(it); err != nil {
-				return fmt.Errorf("cannot mask %q: %w", it.target, err)
-			}
-		}
-	}
-	return r.seal()
+	return kept
 }
 
 // pivot makes an empty tmpfs with a new /proc the root.
@@ -107,15 +118,21 @@ func (p *Plan) setUpNetwork() error {
 	return os.NewSyscallError("bring up the loopback", unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, lo))
 }
 
-// baseItems is what every sandbox has.
-func (p *Plan) baseItems() (items []item, err error) {
-	for i, target := range [len(DataDirs)]string{p.Setup.Info.Workspace, Home, "/tmp"} {
+// ownItems are the sandbox's writable directories.
+func (p *Plan) ownItems() (items []item, err error) {
+	for i, target := range [len(DataDirs)]string{p.Setup.Info.Workspace, p.Setup.Info.Home, "/tmp"} {
 		it, err := bind(p.Data+"/"+DataDirs[i], target, writable)
 		if err != nil {
 			return nil, p.explain(err)
 		}
+		it.follow = true
 		items = append(items, it)
 	}
+	return items, nil
+}
+
+// baseItems is the system that every sandbox has.
+func (p *Plan) baseItems() (items []item, err error) {
 	for _, name := range devices {
 		it, err := bind(name, name, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_RDONLY)
 		if err == nil {
@@ -164,14 +181,14 @@ func (p *Plan) systemItems() (items []item, err error) {
 
 // etcItems names the sandbox's user and machine.
 func (p *Plan) etcItems() []item {
-	passwd := []byte("root:x:0:0::" + Home + ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
+	passwd := []byte("root:x:0:0::" + p.Setup.Info.Home + ":/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
 	group := []byte("root:x:0:\nnogroup:x:65534:\n")
 	if p.Image != "" {
 		passwd, group = readInside(p.Image, "etc/passwd"), readInside(p.Image, "etc/group")
 	}
 	// The first entry for a number wins.
 	if p.UID != 0 {
-		passwd = append(fmt.Appendf(nil, "sandbox:x:%d:%d::%s:/bin/sh\n", p.UID, p.GID, Home), passwd...)
+		passwd = append(fmt.Appendf(nil, "sandbox:x:%d:%d::%s:/bin/sh\n", p.UID, p.GID, p.Setup.Info.Home), passwd...)
 	}
 	if p.GID != 0 {
 		group = append(fmt.Appendf(nil, "sandbox:x:%d:\n", p.GID), group...)
@@ -222,11 +239,14 @@ func (p *Plan) mountItems() (items []item, err error) {
 			it.data, it.secret = m.Data, true
 		case m.Kind == driver.MountMask:
 			it.mask = true
+			it.isDir = slices.ContainsFunc(p.Setup.Info.Mounts, func(o driver.Mount) bool {
+				return o.Kind != driver.MountMask && o.Target != m.Target && driver.Within(m.Target, o.Target)
+			})
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot mount at %q: %w", m.Target, err)
 		}
-		it.follow = true
+		it.follow, it.asked = true, true
 		items = append(items, it)
 	}
 	return items, nil

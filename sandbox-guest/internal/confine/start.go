@@ -22,8 +22,11 @@ import (
 // Self is this program, wherever its file is and whoever may reach it.
 const Self = "/proc/self/exe"
 
-// Inherit is what a guest takes over from its keeper. Only Listener is required.
+// Inherit is what a guest takes over from its keeper. The last two are optional.
 type Inherit struct {
+	// Lifeline and GuestEnd are a pair of sockets. Closing the first stops the guest.
+	Lifeline                    *os.File
+	GuestEnd                    int
 	Listener, Tether, OOMEvents *os.File
 }
 
@@ -31,16 +34,13 @@ type Inherit struct {
 // output. It calls born before the guest does anything, and returns once a
 // command would work. The caller must reap pid unless it is 0, error or not.
 func Start(p Plan, from Inherit, born func(pid int) error) (pid int, err error) {
-	lifeline, theirs, err := fdpass.Pair()
-	if err != nil {
-		return 0, err
-	}
+	lifeline := from.Lifeline
 	null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	if err != nil {
 		return 0, err
 	}
 	defer null.Close()
-	files := []uintptr{0, 1, null.Fd(), lifelineFD: uintptr(theirs), listenerFD: uintptr(fdpass.FD(from.Listener))}
+	files := []uintptr{0, 1, null.Fd(), lifelineFD: uintptr(from.GuestEnd), listenerFD: uintptr(fdpass.FD(from.Listener))}
 	pass := func(f *os.File) int {
 		if f == nil {
 			return 0
@@ -58,7 +58,7 @@ func Start(p Plan, from Inherit, born func(pid int) error) (pid int, err error) 
 		p.Trees = append(p.Trees, pass(tree))
 	}
 	pid, err = p.fork(files)
-	unix.Close(theirs)
+	unix.Close(from.GuestEnd)
 	if err != nil {
 		return 0, err
 	}

@@ -25,7 +25,7 @@ func (f *Files) Change(_ context.Context, req driver.Change) error {
 		case driver.ChangeMkdir:
 			return withParents(name, true, func() error { return mkdir(name, unixMode(req.Mode)) })
 		case driver.ChangeRename:
-			to := proc.Join(f.Workspace, req.To)
+			to := proc.Join(f.workspace, req.To)
 			return withParents(to, true, func() error { return rename(name, to) })
 		case driver.ChangeRemove:
 			return bare(os.Remove(name))
@@ -61,7 +61,7 @@ func rename(from, to string) error {
 
 func (f *Files) removeAll(name string) error {
 	base := path.Base(name)
-	if base == "." || base == ".." || base == "/" || path.Clean(name) == f.Workspace {
+	if base == "." || base == ".." || base == "/" || path.Clean(name) == f.workspace {
 		return driver.Errorf(fs.ErrInvalid, "cannot remove the workspace, / or a path that ends in . or ..: remove its entries")
 	}
 	root, err := os.OpenRoot(parent(name))
@@ -92,7 +92,7 @@ func (f *Files) ReadTree(ctx context.Context, dir driver.Path, visit tree.Visito
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			return visit(e, cancellable{ctx, content})
+			return f.turns.outside(func() error { return visit(e, gatedReader{f.turns.inside, cancellable{ctx, content}}) })
 		})
 	})
 }
@@ -106,7 +106,13 @@ func (f *Files) WriteTree(_ context.Context, req driver.TreeRequest, src tree.So
 				return err
 			}
 			defer root.Close()
-			return tree.Extract(root, src, req.Policy)
+			return tree.Extract(root, func(visit tree.Visitor) error {
+				return f.turns.outside(func() error {
+					return src(func(e tree.Entry, content io.Reader) error {
+						return f.turns.inside(func() error { return visit(e, gatedReader{f.turns.outside, content}) })
+					})
+				})
+			}, req.Policy)
 		})
 	})
 }

@@ -25,19 +25,32 @@ const maxEntries = 1_000_000
 
 // Files implements [driver.Files] and [driver.Search].
 type Files struct {
-	Workspace string
-	Users     account.Book
-	// TempDir holds a write on its way to a file that cannot be replaced.
-	TempDir string
+	workspace string
+	// tempDir holds a write on its way to a file that cannot be replaced.
+	tempDir string
+	users   account.Book
+	// A call that is in the kernel takes a thread, and the guest dies if it
+	// needs a new one while commands fill the cap on processes. So calls take
+	// turns, and searches, which have workers, go one by one.
+	turns, searching gate
 }
 
-// at runs fn on p's absolute name, as p's user.
+// New returns the file calls of the sandbox with that workspace.
+func New(workspace, tempDir string, users account.Book) *Files {
+	return &Files{workspace, tempDir, users, make(gate, 3), make(gate, 1)}
+}
+
+// at runs fn on p's absolute name, as p's user, and in its turn.
 func (f *Files) at(p driver.Path, fn func(name string) error) error {
-	u, err := f.Users.Find(p.User)
+	return f.turns.inside(func() error { return f.as(p, fn) })
+}
+
+func (f *Files) as(p driver.Path, fn func(name string) error) error {
+	u, err := f.users.Find(p.User)
 	if err != nil {
 		return err
 	}
-	return classify(u.Do(func() error { return fn(proc.Join(f.Workspace, p.Name)) }))
+	return classify(u.Do(func() error { return fn(proc.Join(f.workspace, p.Name)) }))
 }
 
 // classify gives a class to the causes that package syscall leaves without one.
@@ -168,7 +181,7 @@ func (f *Files) ReadFile(ctx context.Context, req driver.ReadRequest, w io.Write
 			return err
 		}
 	}
-	_, err := io.Copy(w, cancellable{ctx, src})
+	_, err := io.Copy(w, gatedReader{f.turns.inside, cancellable{ctx, src}})
 	return err
 }
 

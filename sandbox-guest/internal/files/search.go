@@ -12,7 +12,7 @@ import (
 
 // Glob implements [driver.Search].
 func (f *Files) Glob(ctx context.Context, req driver.GlobRequest) (res driver.GlobResult, err error) {
-	err = f.at(req.Dir, func(root string) error {
+	err = f.search(ctx, req.Dir, func(root string) error {
 		res, err = search.Glob(ctx, root, req)
 		return err
 	})
@@ -21,7 +21,7 @@ func (f *Files) Glob(ctx context.Context, req driver.GlobRequest) (res driver.Gl
 
 // Grep implements [driver.Search].
 func (f *Files) Grep(ctx context.Context, req driver.GrepRequest) (res driver.GrepResult, err error) {
-	u, err := f.Users.Find(req.Dir.User)
+	u, err := f.users.Find(req.Dir.User)
 	if err != nil {
 		return res, err
 	}
@@ -39,7 +39,7 @@ func (f *Files) Grep(ctx context.Context, req driver.GrepRequest) (res driver.Gr
 			work() // it finds the search cancelled, and only winds down
 		}
 	}
-	err = f.at(req.Dir, func(root string) error {
+	err = f.search(ctx, req.Dir, func(root string) error {
 		res, err = search.Grep(ctx, root, req, worker)
 		return err
 	})
@@ -48,5 +48,15 @@ func (f *Files) Grep(ctx context.Context, req driver.GrepRequest) (res driver.Gr
 
 // Watch implements [driver.Search].
 func (f *Files) Watch(ctx context.Context, req driver.WatchRequest, fn func(driver.Event) error) error {
-	return f.at(req.Dir, func(root string) error { return watch.Watch(ctx, root, req, fn) })
+	return f.as(req.Dir, func(root string) error { return watch.Watch(ctx, root, req, fn) })
+}
+
+func (f *Files) search(ctx context.Context, dir driver.Path, fn func(root string) error) error {
+	select {
+	case f.searching <- struct{}{}:
+		defer func() { <-f.searching }()
+		return f.as(dir, fn)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

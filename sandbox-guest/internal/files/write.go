@@ -38,9 +38,9 @@ func (f *Files) WriteFile(_ context.Context, req driver.WriteRequest, src io.Rea
 		}
 		return withParents(name, existing == nil, func() error {
 			if req.InPlace {
-				return writeInPlace(name, existing == nil, mode, req.Offset, src)
+				return f.writeInPlace(name, existing == nil, mode, req.Offset, src)
 			}
-			return f.replace(name, existing != nil, mode, src)
+			return f.replace(name, existing, mode, src)
 		})
 	})
 }
@@ -117,17 +117,20 @@ func createTemp(dir string) (string, rawFile, error) {
 // replace fills a new file and renames it over name. Where name can be written
 // but not replaced (a mount, or in a directory that is not the user's), the
 // content is copied into it, but only once all of it has arrived.
-func (f *Files) replace(name string, exists bool, mode uint32, src io.Reader) error {
+func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, src io.Reader) error {
 	temp, file, err := createTemp(parent(name))
-	beside := err == nil
+	exists, beside := old != nil, err == nil
 	if exists && (err == unix.EACCES || err == unix.EROFS) {
-		temp, file, err = createTemp(f.TempDir)
+		temp, file, err = createTemp(f.tempDir)
 	}
 	if err != nil {
 		return err
 	}
 	defer file.close() //nolint:errcheck // on a local file system, write reports what close would
-	if _, err = io.Copy(file, src); err == nil && beside {
+	if err = f.turns.receive(file, src); err == nil && beside {
+		if exists {
+			inherit(file, name, old)
+		}
 		if err = unix.Fchmod(int(file), mode); err == nil {
 			if err = unix.Rename(temp, name); err == nil {
 				return nil
@@ -142,6 +145,26 @@ func (f *Files) replace(name string, exists bool, mode uint32, src io.Reader) er
 		return err
 	}
 	return copyOver(name, file)
+}
+
+// inherit gives file the owner, group and attributes of the one that it replaces,
+// as far as the user may. ACLs are among the attributes.
+func inherit(file rawFile, name string, old *unix.Stat_t) {
+	if unix.Fchown(int(file), int(old.Uid), int(old.Gid)) != nil {
+		_ = unix.Fchown(int(file), -1, int(old.Gid))
+	}
+	if size, _ := unix.Llistxattr(name, nil); size <= 0 {
+		return
+	}
+	const most = 64 << 10 // Linux's bound on the list, and on each value
+	list, value := make([]byte, most), make([]byte, most)
+	size, _ := unix.Llistxattr(name, list)
+	for attr := range strings.SplitSeq(string(list[:max(size, 0)]), "\x00") {
+		// A write drops a file's capabilities.
+		if n, err := unix.Lgetxattr(name, attr, value); err == nil && attr != "security.capability" {
+			_ = unix.Fsetxattr(int(file), attr, value[:n], 0)
+		}
+	}
 }
 
 func copyOver(name string, src rawFile) error {
@@ -169,7 +192,7 @@ func copyOver(name string, src rawFile) error {
 	return cmp.Or(err, dst.close())
 }
 
-func writeInPlace(name string, create bool, mode uint32, offset int64, src io.Reader) error {
+func (f *Files) writeInPlace(name string, create bool, mode uint32, offset int64, src io.Reader) error {
 	flags := unix.O_WRONLY | unix.O_CREAT
 	if offset < 0 {
 		flags |= unix.O_APPEND
@@ -185,7 +208,7 @@ func writeInPlace(name string, create bool, mode uint32, offset int64, src io.Re
 		_, err = unix.Seek(int(file), offset, io.SeekStart)
 	}
 	if err == nil {
-		_, err = io.Copy(file, src)
+		err = f.turns.receive(file, src)
 	}
 	return cmp.Or(err, file.close())
 }

@@ -212,6 +212,7 @@ func (k *keeper) restart(e *entry) error {
 		if m.Kind == driver.MountSecret {
 			i := slices.IndexFunc(given, func(s driver.Mount) bool { return driver.Abs(workspace, s.Target) == driver.Abs(workspace, m.Target) })
 			if i < 0 {
+				e.removePlaceholder(workspace, m.Target)
 				continue
 			}
 			m.Data = given[i].Data
@@ -234,4 +235,18 @@ func (k *keeper) restart(e *entry) error {
 		return err
 	}
 	return k.supervise(e, plan, false)
+}
+
+// removePlaceholder deletes the empty file that a secret in the workspace was
+// mounted on, so that a secret that is absent does not pass for an empty one.
+func (e *entry) removePlaceholder(workspace, target string) {
+	root, err := os.OpenRoot(filepath.Join(e.path(), e.ID, confine.DataDirs[0]))
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	name, _ := filepath.Rel(workspace, driver.Abs(workspace, target))
+	if info, err := root.Lstat(name); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+		_ = root.Remove(name) // it stays empty otherwise
+	}
 }

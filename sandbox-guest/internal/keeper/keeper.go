@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -55,6 +56,12 @@ func run(from, tether *os.File) error {
 	unix.Umask(0o022)
 	// If a guest with no process namespace dies, its commands come to this process.
 	err := errors.Join(os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)), wire.ReadMessage(from, &k.req))
+	if err == nil {
+		err = confine.MarkCloseOnExec() // or a kept sandbox would hold its creator's locks and pipes
+	}
+	if image := &k.req.Spec.Image; err == nil && *image != "" {
+		*image, err = filepath.Abs(*image) // before the directory changes
+	}
 	if err == nil {
 		k.store, err = openStore(k.req.Dir)
 	}
@@ -163,6 +170,7 @@ func (k *keeper) tryOpen(name string) (again bool, err error) {
 	}
 	defer e.close()
 	if e.expired() {
+		_ = e.destroy() // Prune reports a failure
 		return false, driver.Errorf(fs.ErrNotExist, "sandbox %q expired at %s", name, e.Expires.Format(time.RFC3339))
 	}
 	if conn, err := fdpass.Connect(e.short(socketFile)); err == nil {

@@ -24,6 +24,8 @@ import (
 // defaultUID is the sandbox's user and group as it sees them, in a namespace.
 const defaultUID = 1000
 
+const home, spareHome = "/home/sandbox", "/sandbox-home"
+
 func unsupported(format string, args ...any) error {
 	return driver.Errorf(errors.ErrUnsupported, format, args...)
 }
@@ -68,7 +70,11 @@ func (k *keeper) plan(r *record, mounts []driver.Mount) (p confine.Plan, err err
 	if r.Isolation == driver.IsolationNamespace {
 		// Relative, since the guest may have no right to pass the state directory's parents.
 		p.Data = filepath.Join(sandboxesDir, r.Name, r.ID)
-		info.Workspace, info.Home = cmp.Or(r.Workspace, driver.DefaultWorkspace), confine.Home
+		info.Workspace, info.Home = cmp.Or(r.Workspace, driver.DefaultWorkspace), home
+		// The home must not have to be made inside something else.
+		if info.Workspace == "/home" || slices.ContainsFunc(mounts, func(m driver.Mount) bool { return m.Target == "/home" }) {
+			info.Home = spareHome
+		}
 		p.UID, p.GID, err = parseUser(r.User)
 		err = cmp.Or(err, checkWorkspace(info.Workspace))
 	} else {
@@ -86,12 +92,34 @@ func (k *keeper) plan(r *record, mounts []driver.Mount) (p confine.Plan, err err
 		}
 		info.Mounts = append(info.Mounts, m)
 	}
+	if err == nil && r.Isolation != driver.IsolationNone {
+		info.Mounts, err = k.store.hideIn(info.Mounts, r.Isolation)
+	}
 	p.Setup.Info, p.Setup.Env, p.Setup.IdleTimeout = info, r.Env, r.IdleTimeout
 	return p, err
 }
 
+// hideIn masks the state directory wherever a host mount would show it, as one
+// of the user's home does: it leads into every other sandbox.
+func (s *store) hideIn(mounts []driver.Mount, level driver.Isolation) ([]driver.Mount, error) {
+	for _, m := range mounts {
+		source, _ := filepath.EvalSymlinks(m.Source)
+		if m.Kind != driver.MountHost || !driver.Within(source, s.dir) {
+			continue
+		}
+		if source == s.dir || level != driver.IsolationNamespace {
+			return nil, unsupported("the mount of %s would expose the other sandboxes in %s: mount less, or keep them elsewhere with ?dir=", m.Source, s.dir)
+		}
+		mask := driver.Mount{Kind: driver.MountMask, Target: filepath.Join(m.Target, strings.TrimPrefix(s.dir, source))}
+		if !slices.ContainsFunc(mounts, func(o driver.Mount) bool { return o.Target == mask.Target }) {
+			mounts = append(mounts, mask)
+		}
+	}
+	return mounts, nil
+}
+
 func checkWorkspace(dir string) error {
-	if dir == confine.Home || dir == "/tmp" || dir == "/etc" || driver.Within("/proc", dir) || driver.Within("/dev", dir) {
+	if dir == home || dir == spareHome || dir == "/tmp" || dir == "/etc" || driver.Within("/proc", dir) || driver.Within("/dev", dir) {
 		return driver.Errorf(fs.ErrInvalid, "the workspace cannot be at %s, which the sandbox needs for itself", dir)
 	}
 	return nil

@@ -57,6 +57,8 @@ func (*store) prune(limit int) (driver.PruneReport, error) {
 			s.sandbox(e, temp)
 		case temp && isID(id) && errors.Is(err, fs.ErrNotExist) && olderThan(sandboxesDir+"/"+base, settle):
 			s.remove(base, "it was left half made or half deleted", func() error { return removeTree(sandboxesDir, base) })
+		case errors.Is(err, errUnwritten):
+			s.remove(base, "it is temporary and the machine lost power", func() error { return removeTree(sandboxesDir, base) })
 		case temp && isID(id):
 			s.keep(base, "it may be in the making")
 		case errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR):

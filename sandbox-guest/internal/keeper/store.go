@@ -3,6 +3,7 @@
 package keeper
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -140,7 +141,9 @@ func (e *entry) load() error {
 	if err != nil {
 		return err
 	}
-	e.record = record{}
+	if e.record = (record{}); len(text) == 0 {
+		return errUnwritten
+	}
 	err = json.Unmarshal(text, &e.record)
 	if e.Format > recordFormat {
 		return driver.Errorf(errors.ErrUnsupported, "the record of %q has format %d and this release reads up to %d: upgrade sandseam", e.base, e.Format, recordFormat)
@@ -150,6 +153,10 @@ func (e *entry) load() error {
 	}
 	return nil
 }
+
+// errUnwritten is what a power cut can make of a temporary sandbox's record. A
+// kept one's is synced before it has its name.
+var errUnwritten = errors.New("the sandbox's record was never written out: prune removes it")
 
 func isID(id string) bool {
 	return len(id) >= 16 && len(id) <= 64 && strings.Trim(id, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567") == ""
@@ -173,8 +180,8 @@ func (e *entry) save() error {
 	if _, err = f.Write(text); err == nil && r.Keep {
 		err = f.Sync()
 	}
-	if err = errors.Join(err, f.Close()); err != nil {
-		return err
+	if err = cmp.Or(err, f.Close()); err != nil {
+		return fmt.Errorf("cannot write the record of %q: %w", e.Name, errors.Unwrap(err))
 	}
 	return os.Rename(temp, e.short(recordFile))
 }
@@ -325,6 +332,7 @@ func (s *store) list() (list []driver.Info, err error) {
 	err = each(func(base string, e *entry, err error) {
 		switch {
 		case err != nil || strings.HasPrefix(base, tempPrefix): // Prune reports these
+		case e.expired() && !e.inUse() && e.destroy() == nil:
 		case e.inUse():
 			list = append(list, e.info(driver.StateRunning))
 		default:

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -29,10 +30,14 @@ func (k *keeper) cgroups(e *entry) []cgroup {
 
 // noteStart records what a start will make, before it is made.
 func (k *keeper) noteStart(e *entry) error {
-	e.Protocol, e.Cgroups = wire.Version, nil
+	var dirs []string
 	for _, g := range k.cgroups(e) {
-		e.Cgroups = append(e.Cgroups, g.dir)
+		dirs = append(dirs, g.dir)
 	}
+	if e.Protocol == wire.Version && slices.Equal(e.Cgroups, dirs) {
+		return nil // so a sandbox that has filled the disk can be opened to free it
+	}
+	e.Protocol, e.Cgroups = wire.Version, dirs
 	return e.save()
 }
 
@@ -41,9 +46,10 @@ func (k *keeper) noteStart(e *entry) error {
 func (k *keeper) supervise(e *entry, plan confine.Plan, isNew bool) error {
 	stop, err := unix.Open(e.short(stopFile), unix.O_RDWR|unix.O_CLOEXEC, 0)
 	volumes, volumesErr := makeVolumes(&plan)
+	lifeline, guestEnd, pairErr := fdpass.Pair()
 	pid := 0
-	if err = errors.Join(os.NewSyscallError("open", err), volumesErr); err == nil {
-		pid, err = k.start(e, plan)
+	if err = errors.Join(os.NewSyscallError("open", err), volumesErr, pairErr); err == nil {
+		pid, err = k.start(e, plan, confine.Inherit{Lifeline: lifeline, GuestEnd: guestEnd, Tether: k.tether})
 	}
 	if err == nil {
 		err = errors.Join(k.reply(wire.KeeperReply{ID: e.ID}), fdpass.DropStdio())
@@ -51,7 +57,7 @@ func (k *keeper) supervise(e *entry, plan confine.Plan, isNew bool) error {
 	}
 	end := serve.Abandoned
 	if pid != 0 {
-		if status := await(pid, stop, err != nil); err == nil {
+		if status := await(pid, stop, lifeline, err != nil); err == nil {
 			end = serve.End(status.ExitStatus())
 		}
 		endOrphans()
@@ -67,8 +73,7 @@ func (k *keeper) supervise(e *entry, plan confine.Plan, isNew bool) error {
 	return errors.Join(err, removeCgroups(e.Cgroups, e.ID))
 }
 
-func (k *keeper) start(e *entry, plan confine.Plan) (pid int, err error) {
-	from := confine.Inherit{Tether: k.tether}
+func (k *keeper) start(e *entry, plan confine.Plan, from confine.Inherit) (pid int, err error) {
 	groups := k.cgroups(e)
 	for _, g := range groups {
 		if err = g.apply(); err == nil && g.controller == "memory" {
@@ -97,8 +102,11 @@ func (k *keeper) start(e *entry, plan confine.Plan) (pid int, err error) {
 	})
 }
 
-// await waits for the guest to end, and kills it if kill is set or once stop can be read.
-func await(pid, stop int, kill bool) (status unix.WaitStatus) {
+// stopWait is how long a guest has to undo the writes that are under way.
+const stopWait = time.Second
+
+// await waits for the guest to end. It ends it if kill is set, or once stop can be read.
+func await(pid, stop int, lifeline *os.File, kill bool) (status unix.WaitStatus) {
 	// By descriptor, so that a late request cannot hit a reused number.
 	guest, err := unix.PidfdOpen(pid, 0)
 	if err != nil || kill {
@@ -106,6 +114,8 @@ func await(pid, stop int, kill bool) (status unix.WaitStatus) {
 	}
 	go func() {
 		if _, err := fdpass.Pollable(stop, stopFile).Read(make([]byte, 1)); err == nil {
+			lifeline.Close()
+			time.Sleep(stopWait)
 			_ = unix.PidfdSendSignal(guest, unix.SIGKILL, nil, 0)
 		}
 	}()

@@ -193,6 +193,9 @@ func (p *process) finishedError() error {
 }
 
 func (r *Runner) restart(p *process) error {
+	if p.fedOnce.Load() {
+		return driver.Errorf(fs.ErrInvalid, "process %s was given Stdin, which cannot be repeated: start it anew", p.id)
+	}
 	t := &r.table
 	restarted := make(chan struct{})
 	t.detachMu.Lock()

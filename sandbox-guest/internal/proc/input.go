@@ -90,6 +90,9 @@ func (r *Runner) Input(ctx context.Context, req driver.InputRequest, src io.Read
 	if err != nil {
 		return err
 	}
+	if req.Once {
+		p.fedOnce.Store(true)
+	}
 	c, _ := p.current()
 	if !c.running() {
 		return p.finishedError()

@@ -17,6 +17,7 @@ const (
 	defaultLog = 16 << 20
 	// maxSwitches bounds the memory that tells stdout from stderr.
 	maxSwitches = 1 << 19
+	maxHoles    = 256
 )
 
 // An outputLog keeps the last bytes of a process's two streams, as a ring in a
@@ -31,7 +32,9 @@ type outputLog struct {
 	// firstErr is whether the byte at start is stderr's.
 	switches []int64
 	firstErr bool
-	changed  chan struct{} // closed at the next change; nil when nobody waits
+	// holes are the runs of offsets that a full disk kept out, in order.
+	holes   [][2]int64
+	changed chan struct{} // closed at the next change; nil when nobody waits
 }
 
 func newLog(dir string, size int64) (*outputLog, error) {
@@ -75,9 +78,15 @@ func (l *outputLog) append(p []byte, stderr bool) {
 		at := l.end % l.size
 		n := min(int64(len(p)), l.size-at)
 		_, err := l.file.WriteAt(p[:n], at)
-		if l.end, p = l.end+n, p[n:]; err != nil {
-			l.start = l.end // with the disk full, readers are told of a gap
+		if last := len(l.holes) - 1; err != nil && last >= 0 && l.holes[last][1] == l.end {
+			l.holes[last][1] += n
+		} else if err != nil {
+			l.holes = append(l.holes, [2]int64{l.end, l.end + n})
 		}
+		l.end, p = l.end+n, p[n:]
+	}
+	for len(l.holes) > maxHoles || len(l.holes) > 0 && l.holes[0][1] <= l.start {
+		l.start, l.holes = max(l.start, l.holes[0][1]), l.holes[1:]
 	}
 	l.start = max(l.start, l.end-l.size)
 	if len(l.switches) > maxSwitches {
@@ -125,6 +134,13 @@ func (l *outputLog) read(offset, limit int64, buf []byte) driver.Chunk {
 	defer l.mu.Unlock()
 	if offset < l.start {
 		return driver.Chunk{Offset: offset, Gap: min(l.start, limit) - offset}
+	}
+	for _, hole := range l.holes {
+		if offset < hole[0] {
+			limit = min(limit, hole[0])
+		} else if offset < hole[1] {
+			return driver.Chunk{Offset: offset, Gap: min(hole[1], limit) - offset}
+		}
 	}
 	passed, _ := slices.BinarySearch(l.switches, offset+1)
 	if passed < len(l.switches) {

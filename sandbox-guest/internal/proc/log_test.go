@@ -50,9 +50,15 @@ func TestAWriteThatFailsIsAGap(t *testing.T) {
 	log, err := newLog(t.TempDir(), 100)
 	require.NoError(t, err)
 	log.append([]byte("kept"), false)
-	require.NoError(t, log.file.Close())
+	disk := log.file
+	log.file = nil // which fails every write
 	log.append([]byte("lost"), false)
-	assert.Equal(t, driver.Chunk{Gap: 8}, log.read(0, 8, make([]byte, 8)))
+	log.append([]byte("too"), true)
+	log.file = disk
+	log.append([]byte("again"), false)
+	for _, want := range []driver.Chunk{{Data: []byte("kept")}, {Offset: 4, Gap: 7}, {Offset: 11, Data: []byte("again")}} {
+		assert.Equal(t, want, log.read(want.Offset, 16, make([]byte, 16)))
+	}
 }
 
 func TestMarksNeverCoverTheGuestOrEachOther(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
@@ -32,6 +33,8 @@ type process struct {
 	// controlMu is held across a restart.
 	controlMu sync.Mutex
 	input     inputGate
+	// fedOnce is set by an input that a restart could not repeat.
+	fedOnce atomic.Bool
 
 	mu       sync.Mutex
 	child    *child

@@ -6,6 +6,7 @@ package serve
 
 import (
 	"cmp"
+	"io/fs"
 	"os"
 	"slices"
 	"sync"
@@ -30,6 +31,12 @@ const (
 	Abandoned End = 4
 )
 
+// An ending is an End, and what the clients are told of it.
+type ending struct {
+	End
+	reason string
+}
+
 // abandonAfter is how long a new guest waits for its client.
 const abandonAfter = time.Minute
 
@@ -49,7 +56,7 @@ type Guest struct {
 	// prepare makes the place ready for the first client's Setup.
 	prepare func(*wire.Setup) (Place, error)
 	server  wire.Server
-	ended   chan End
+	ended   chan ending
 
 	mu      sync.Mutex
 	setup   *wire.Setup
@@ -65,7 +72,7 @@ type Guest struct {
 // New returns a guest that has no Setup yet. Prepare may be nil if
 // [Guest.Configure] is called before any client comes.
 func New(prepare func(*wire.Setup) (Place, error)) *Guest {
-	g := &Guest{prepare: prepare, ended: make(chan End, 1)}
+	g := &Guest{prepare: prepare, ended: make(chan ending, 1)}
 	g.server.Admit = g.admit
 	time.AfterFunc(abandonAfter, g.abandon)
 	return g
@@ -76,6 +83,9 @@ func (g *Guest) Configure(setup *wire.Setup, place Place) error {
 	info := &setup.Info
 	if place.OpenPTY == nil {
 		place.OpenPTY = proc.OpenPTY
+	}
+	if dir, err := os.Stat(info.Workspace); err != nil || !dir.IsDir() {
+		return driver.Errorf(fs.ErrInvalid, "the workspace %s is not a directory: check what is mounted there", info.Workspace)
 	}
 	user := place.Users.Default
 	user.Home = cmp.Or(info.Home, user.Home)
@@ -102,17 +112,17 @@ func (g *Guest) Configure(setup *wire.Setup, place Place) error {
 		*proc.Runner
 		*files.Files
 		driver.Ports
-	}{runner, &files.Files{Workspace: info.Workspace, Users: place.Users, TempDir: place.TempDir}, ports}
+	}{runner, files.New(info.Workspace, place.TempDir, place.Users), ports}
 
 	if setup.TTL > 0 {
-		time.AfterFunc(setup.TTL, func() { g.Stop(Expired) })
+		time.AfterFunc(setup.TTL, func() { g.Stop(Expired, "its TTL has passed") })
 	}
 	if setup.IdleTimeout > 0 {
-		g.idle = time.AfterFunc(setup.IdleTimeout, func() { g.Stop(Stopped) })
+		g.idle = time.AfterFunc(setup.IdleTimeout, func() { g.Stop(Stopped, "it was idle for "+setup.IdleTimeout.String()) })
 		g.idle.Stop() // until the first client has come
 	}
 	go reserveThreads()
-	return nil
+	return g.guardMounts(info.Mounts)
 }
 
 func (g *Guest) admit(hello wire.Hello) (wire.Service, error) {
@@ -135,7 +145,7 @@ func (g *Guest) admit(hello wire.Hello) (wire.Service, error) {
 	if g.setup.Info.Keep {
 		g.claimed = true
 	} else if hello.Owner && !g.claimed {
-		g.claimed, service.Done = true, func() { g.Stop(Stopped) }
+		g.claimed, service.Done = true, func() { g.Stop(Stopped, "the program that created it has gone") }
 	}
 	return service, nil
 }
@@ -158,14 +168,14 @@ func (g *Guest) abandon() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !g.claimed {
-		g.Stop(Abandoned)
+		g.Stop(Abandoned, "its creation was given up")
 	}
 }
 
 // Stop makes Wait return.
-func (g *Guest) Stop(why End) {
+func (g *Guest) Stop(end End, reason string) {
 	select {
-	case g.ended <- why:
+	case g.ended <- ending{end, reason}:
 	default:
 	}
 }
@@ -173,11 +183,11 @@ func (g *Guest) Stop(why End) {
 // Wait returns once the sandbox's life is over and its commands are ended.
 func (g *Guest) Wait() End {
 	why := <-g.ended
-	g.server.Close()
+	g.server.CloseWith(why.reason)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.runner != nil && os.Getpid() != 1 { // the kernel does it for PID 1
 		g.runner.Close()
 	}
-	return why
+	return why.End
 }

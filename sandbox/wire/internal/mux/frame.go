@@ -22,6 +22,12 @@ const (
 
 	// window is how far a sender may be ahead of a stream's reader.
 	window = 4 << 20
+	// A server may have little memory, so its windows start at firstWindow and
+	// grow only as they are read, by at most maxGrowth for all streams together.
+	firstWindow = MaxPayload * 3 / 2
+	maxGrowth   = 2 * window
+	// maxReason bounds a goodbye's text.
+	maxReason = 1 << 10
 	// overhead is charged to the window for each message, so that a flood of
 	// empty ones is bounded too.
 	overhead = 64
@@ -45,7 +51,7 @@ const (
 	typeClose            // the sender has forgotten the stream
 	typeCancel           // the client wants the server to stop and reply
 	typeCredit           // more window, as 8 bytes
-	typeBye              // the session is over: do not wait for a redial
+	typeBye              // the session is over, and why: do not wait for a redial
 	typeAck              // bytes received so far, as 8 bytes; the only type that is not counted
 )
 
@@ -69,7 +75,9 @@ func parseHeader(b []byte) (header, error) {
 		most = MaxPayload
 	case typeCredit, typeAck:
 		least, most = 8, 8
-	case typeOpen, typeClose, typeCancel, typeBye:
+	case typeBye:
+		most = maxReason
+	case typeOpen, typeClose, typeCancel:
 	default:
 		return h, violation("garbled frame %q", b[:headerSize])
 	}

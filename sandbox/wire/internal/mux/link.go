@@ -124,7 +124,7 @@ func (s *Session) receive(h header, buf *buffer) error {
 		s.acked = offset
 		s.kick()
 	case h.typ == typeBye:
-		s.fail(ErrPeerClosed)
+		s.fail(Goodbye(buf.b))
 	case h.typ == typeOpen:
 		if s.cfg.Accept == nil || st != nil || len(s.streams) >= MaxStreams {
 			return violation("the peer may not open stream %d", h.stream)

@@ -125,7 +125,7 @@ func TestAStalledStreamStallsNoOther(t *testing.T) {
 		stalled.SetSendDeadline(time.Now().Add(time.Minute))
 		sent, err := stalled.SendFrom(1, rand.NewChaCha8([32]byte{}))
 		require.Error(t, err)
-		assert.LessOrEqual(t, sent, int64(2*window+MaxPayload), "back-pressure")
+		assert.LessOrEqual(t, sent, int64(3*window), "back-pressure")
 		roundTrip(t, client, 1)
 	})
 }

@@ -52,6 +52,7 @@ type Session struct {
 	deadline *time.Timer // runs between connections
 	streams  map[uint32]*Stream
 	lastID   uint32
+	grown    int // what the open streams' windows have grown by
 	out      outbox
 	waiting  []*Stream // for room in the outbox
 	acked    uint64    // of our bytes, by the peer
@@ -99,12 +100,21 @@ func (s *Session) Open() (*Stream, error) {
 }
 
 // Close says goodbye, ends every stream, and closes the connection.
-func (s *Session) Close() {
+func (s *Session) Close() { s.CloseWith("") }
+
+// A Goodbye is the reason that the peer gave for ending the session.
+type Goodbye string
+
+func (g Goodbye) Error() string { return string(g) }
+func (Goodbye) Unwrap() error   { return ErrPeerClosed }
+
+// CloseWith is Close with a reason for the peer.
+func (s *Session) CloseWith(reason string) {
 	s.mu.Lock()
 	l := s.link
-	polite := l != nil && s.cfg.Grace > 0 && !s.held
+	polite := l != nil && (s.cfg.Grace > 0 || reason != "") && !s.held
 	if polite && !s.closing {
-		s.queue(header{typ: typeBye}, nil)
+		s.queue(header{typ: typeBye}, []byte(reason[:min(len(reason), maxReason)]))
 	}
 	s.closing = true
 	s.mu.Unlock()

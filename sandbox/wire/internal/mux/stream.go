@@ -23,6 +23,7 @@ type Stream struct {
 	err     error   // why no more will arrive
 	credit  int     // what this end may still send
 	allowed int     // what the peer may still send
+	size    int     // of the window that the peer sends into
 	owed    int     // consumed, and not yet credited to the peer
 
 	cancelled bool
@@ -38,7 +39,11 @@ type message struct {
 }
 
 func (s *Session) newStream(id uint32) *Stream {
-	st := &Stream{s: s, id: id, credit: window, allowed: window}
+	st := &Stream{s: s, id: id, credit: firstWindow, size: window}
+	if st.isServer() {
+		st.credit, st.size = window, firstWindow
+	}
+	st.allowed = st.size
 	st.changed.L = &s.mu
 	ctx, cancel := context.WithCancel(context.Background())
 	st.ctx, st.stop = ctx, func() {
@@ -72,6 +77,9 @@ func (st *Stream) end(err error) {
 	if st.err == nil {
 		st.err = err
 		delete(st.s.streams, st.id)
+		if st.isServer() {
+			st.s.grown -= st.size - firstWindow
+		}
 		st.stop()
 	}
 }
@@ -102,7 +110,10 @@ func (st *Stream) pop() (byte, []byte, error) {
 	m := st.inbox[0]
 	st.inbox[0] = message{}
 	st.inbox, st.current = st.inbox[1:], m.buf
-	if st.owed += len(m.buf.b) + overhead; st.owed >= window/4 && st.err == nil {
+	if st.owed += len(m.buf.b) + overhead; st.owed >= st.size/4 && st.err == nil {
+		// By what was read, so that a reader that stops early holds little.
+		more := min(2*st.owed, window-st.size, maxGrowth-st.s.grown)
+		st.size, st.owed, st.s.grown = st.size+more, st.owed+more, st.s.grown+more
 		st.s.queue(header{stream: st.id, typ: typeCredit}, binary.BigEndian.AppendUint64(nil, uint64(st.owed)))
 		st.allowed, st.owed = st.allowed+st.owed, 0
 	}
