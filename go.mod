@@ -18,8 +18,10 @@ require (
 	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-http v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-mock v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-server v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/tools v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1 // indirect
 )
 
@@ -36,3 +38,7 @@ replace github.com/sandseam/sandseam/sandbox-lxd => ./sandbox-lxd
 replace github.com/sandseam/sandseam/sandbox-server => ./sandbox-server
 
 replace github.com/sandseam/sandseam/sandbox-http => ./sandbox-http
+
+replace github.com/sandseam/sandseam/sandbox-mock => ./sandbox-mock
+
+replace github.com/sandseam/sandseam/tools => ./tools
