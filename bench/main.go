@@ -22,6 +22,7 @@ func main() {
 	pattern := flag.String("run", "", "only the rows whose group/name matches")
 	flag.StringVar(&b.envd, "envd", "", "the URL of a running E2B envd on this machine")
 	flag.StringVar(&b.cli, "cli", "bin/sandseam", "the built command line")
+	flag.StringVar(&b.sandboxd, "sandboxd", "bin/sandboxd", "the built daemon")
 	flag.Parse()
 	if err := b.run(*pattern); err != nil {
 		log.Fatal(err)
@@ -41,6 +42,9 @@ func (b *bench) run(pattern string) (err error) {
 	fmt.Printf("%s, %s/%s, %d cores; medians of interleaved runs\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	fmt.Printf(rowFormat, "row", "sandseam", "baseline", "", "ratio", "target")
 	if err := b.local(ctx); err != nil {
+		return err
+	}
+	if err := b.daemon(ctx); err != nil {
 		return err
 	}
 	for _, s := range servers {

@@ -14,6 +14,7 @@ type bench struct {
 	only      *regexp.Regexp
 	dir       string
 	envd, cli string
+	sandboxd  string
 }
 
 // A job does something once, and returns how long the part that counts took.

@@ -85,7 +85,7 @@ func commandText(cmd driver.Cmd, m mark) string {
 	}
 	b.WriteString(" --")
 	for _, name := range slices.Sorted(maps.Keys(cmd.Env)) {
-		b.WriteString(" " + quote(name+"="+cmd.Env[name]))
+		b.WriteString(" " + quote(name+"=") + quote(cmd.Env[name]))
 	}
 	if cmd.Script != "" {
 		b.WriteString(` "$BASH" -c -- ` + quote(cmd.Script) + " bash")

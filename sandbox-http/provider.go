@@ -82,7 +82,7 @@ func (p *provider) create(ctx context.Context, spec driver.Spec) (driver.Sandbox
 	// Not by name alone, which may be somebody else's.
 	undo, cancel := cleanup(ctx)
 	defer cancel()
-	failed := p.remove(undo, sandboxes+"/"+spec.Name+"?"+url.Values{"created": {req.key}}.Encode())
+	failed := p.remove(undo, sandboxes+"/"+spec.Name+"?"+url.Values{httpapi.QueryCreated: {req.key}}.Encode())
 	switch {
 	case failed != nil:
 		return nil, driver.Errorf(driver.ErrLost, "%w; the sandbox %q may be left", errors.Join(ctx.Err(), errors.New(err.Error())), spec.Name)

@@ -3,6 +3,7 @@ package main
 // The backends that --on can name.
 import (
 	_ "github.com/sandseam/sandseam/sandbox-docker"
+	_ "github.com/sandseam/sandseam/sandbox-http"
 	_ "github.com/sandseam/sandseam/sandbox-local"
 	_ "github.com/sandseam/sandseam/sandbox-lxd"
 	_ "github.com/sandseam/sandseam/sandbox-ssh"
