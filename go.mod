@@ -3,14 +3,38 @@ module github.com/sandseam/sandseam
 go 1.26.0
 
 require (
+	github.com/coder/websocket v1.8.17
+	github.com/moby/moby/api v1.57.1
+	github.com/moby/moby/client v0.6.4
+	github.com/pkg/sftp v1.13.13
 	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-local v0.0.0-00010101000000-000000000000
+	golang.org/x/crypto v0.62.0
 )
 
 require (
+	github.com/Microsoft/go-winio v0.6.2 // indirect
+	github.com/containerd/errdefs v1.0.0 // indirect
+	github.com/containerd/errdefs/pkg v0.3.0 // indirect
+	github.com/distribution/reference v0.6.0 // indirect
+	github.com/docker/go-connections v0.8.2 // indirect
+	github.com/docker/go-units v0.5.0 // indirect
+	github.com/felixge/httpsnoop v1.0.4 // indirect
+	github.com/go-logr/logr v1.4.2 // indirect
+	github.com/go-logr/stdr v1.2.2 // indirect
+	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
+	github.com/hashicorp/go-retryablehttp v0.7.8 // indirect
 	github.com/kr/fs v0.1.0 // indirect
-	github.com/pkg/sftp v1.13.13 // indirect
-	golang.org/x/crypto v0.62.0 // indirect
+	github.com/moby/docker-image-spec v1.3.1 // indirect
+	github.com/moby/patternmatcher v0.6.1 // indirect
+	github.com/opencontainers/go-digest v1.0.0 // indirect
+	github.com/opencontainers/image-spec v1.1.1 // indirect
+	go.opentelemetry.io/auto/sdk v1.1.0 // indirect
+	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.60.0 // indirect
+	go.opentelemetry.io/otel v1.35.0 // indirect
+	go.opentelemetry.io/otel/metric v1.35.0 // indirect
+	go.opentelemetry.io/otel/trace v1.35.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
 	golang.org/x/sys v0.51.0 // indirect
 )
 
@@ -18,11 +42,8 @@ require (
 	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-http v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
-	github.com/sandseam/sandseam/sandbox-mock v0.0.0-00010101000000-000000000000
-	github.com/sandseam/sandseam/sandbox-server v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
-	github.com/sandseam/sandseam/tools v0.0.0-00010101000000-000000000000
-	github.com/stretchr/testify v1.12.1 // indirect
+	github.com/stretchr/testify v1.12.1
 )
 
 replace github.com/sandseam/sandseam/sandbox => ./sandbox
