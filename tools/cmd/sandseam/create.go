@@ -50,6 +50,11 @@ func (a *app) createVerb() *cobra.Command {
 
 // withNewSandbox makes and fills a sandbox, and calls fn with it.
 func (a *app) withNewSandbox(cmd *cobra.Command, flags *createFlags, fn func(*sandbox.Sandbox) error) error {
+	return a.withNewSandboxOf(cmd, flags, func(_ *sandbox.Provider, _ sandbox.Spec, sb *sandbox.Sandbox) error { return fn(sb) })
+}
+
+// withNewSandboxOf also tells fn what the sandbox was made from.
+func (a *app) withNewSandboxOf(cmd *cobra.Command, flags *createFlags, fn func(*sandbox.Provider, sandbox.Spec, *sandbox.Sandbox) error) error {
 	ctx := cmd.Context()
 	spec, err := flags.build(a.backend)
 	if err != nil {
@@ -68,7 +73,7 @@ func (a *app) withNewSandbox(cmd *cobra.Command, flags *createFlags, fn func(*sa
 			return flags.seed.fill(ctx, sb, line)
 		})
 		if err = cmp.Or(err, ctx.Err()); err == nil {
-			return fn(sb)
+			return fn(p, spec, sb)
 		}
 		if sb != nil {
 			if err := sb.Destroy(context.WithoutCancel(ctx)); err != nil {
