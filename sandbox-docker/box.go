@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -32,7 +33,9 @@ type box struct {
 	// program is the guest's path, if it is not guestProgram.
 	program string
 	linkDir string
-	host    *container.HostConfig
+	// owned is the lock that [links.abandoned] looks for.
+	owned *os.File
+	host  *container.HostConfig
 
 	// These are as the engine last told them.
 	state   driver.State
@@ -186,8 +189,14 @@ func (b *box) measure(ctx context.Context) (driver.Stats, error) {
 	}, b.explainAs(driver.ErrUnavailable, "measure the container", err)
 }
 
+// isOver reports whether the sandbox has outlived its TTL or its owner.
+func (b *box) isOver() bool {
+	return b.Expired() || !b.Keep && b.state != driver.StateRunning && (b.started && b.state == driver.StateStopped || b.links.abandoned(b.ID))
+}
+
 // remove deletes all that is the sandbox's own, and succeeds if it is gone already.
 func (b *box) remove(ctx context.Context) error {
+	defer b.owned.Close()
 	if b.container != "" {
 		if err := b.removeContainer(ctx, b.container); err != nil {
 			return err

@@ -71,12 +71,12 @@ func baseHostConfig(g *guest) *container.HostConfig {
 
 // configure returns all of a sandbox's container but its mounts.
 func (p *provider) configure(r *spawn.Record, limits driver.Limits, g *guest, o *offer) (*container.Config, *container.HostConfig) {
+	config := baseConfig(g.img, "init", "-verify", "-env="+strings.Join(g.img.variables, "="))
 	// Only a temporary one is started just once, by a client that is attached.
-	config := baseConfig(g.img, "init", "-verify", r.ID)
 	if !r.Keep {
-		config = baseConfig(g.img, "init", "-verify", "-stdio", o.flag(), r.ID)
-		config.OpenStdin, config.StdinOnce = true, true
+		config.Cmd, config.OpenStdin, config.StdinOnce = append(config.Cmd, "-stdio", o.flag()), true, true
 	}
+	config.Cmd = append(config.Cmd, r.ID)
 	config.Hostname, config.Labels = r.Name, labelsFor(roleSandbox)
 	config.Labels[labelRecord], config.Labels[labelGuest] = r.Encode(), g.arch+"/"+g.FileName()
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
@@ -124,16 +125,18 @@ func (p *provider) create(ctx context.Context, spec driver.Spec, img *image) (dr
 			return nil, err
 		}
 		b := &box{provider: p, Record: r, linkDir: links.make(r.ID)}
+		if !r.Keep {
+			b.owned = lockDir(b.linkDir)
+		}
 		sb, err := b.create(ctx, spec, g)
 		if err == nil {
 			return sb, nil
 		}
-		cleanup, cancel := spawn.Cleanup(ctx)
-		undoErr := b.remove(cleanup)
-		cancel()
-		switch {
+		switch undoErr := b.undo(ctx, err); {
 		case undoErr != nil && b.container != "":
-			return nil, errors.Join(err, undoErr)
+			return nil, fmt.Errorf("%w; and its container is left for prune: %s", err, undoErr.Error())
+		case r.Expired() && ctx.Err() == nil:
+			return nil, driver.Errorf(driver.ErrUnavailable, "the TTL of %v passed before the sandbox was ready: give it a longer one", spec.TTL)
 		case attempt == attempts || ctx.Err() != nil:
 			return nil, err
 		case errors.Is(err, errNameTaken) && p.clearName(ctx, r.Name):
@@ -151,6 +154,19 @@ func (p *provider) create(ctx context.Context, spec driver.Spec, img *image) (dr
 	}
 }
 
+// undo removes what a create has made before it failed with cause.
+func (b *box) undo(ctx context.Context, cause error) error {
+	ctx, cancel := spawn.Cleanup(ctx)
+	defer cancel()
+	if b.container == "" && errors.Is(cause, driver.ErrUnavailable) {
+		// Only the engine's answer may have been lost.
+		if made, err := b.find(ctx, b.Name); err == nil && made.ID == b.ID {
+			b.container = made.container
+		}
+	}
+	return b.remove(ctx)
+}
+
 func (p *provider) needsSharedDisk(r *spawn.Record) bool {
 	return !p.opts.EngineMounts && slices.ContainsFunc(r.Mounts, isKind(driver.MountHost))
 }
@@ -158,7 +174,7 @@ func (p *provider) needsSharedDisk(r *spawn.Record) bool {
 // clearName removes the sandbox of that name if its life is over.
 func (p *provider) clearName(ctx context.Context, name string) bool {
 	b, err := p.find(ctx, name)
-	return err == nil && (b.Expired() || !b.Keep && b.started && b.state == driver.StateStopped) && b.remove(ctx) == nil
+	return err == nil && b.isOver() && b.remove(ctx) == nil
 }
 
 func (b *box) create(ctx context.Context, spec driver.Spec, g *guest) (driver.Sandbox, error) {
@@ -176,7 +192,7 @@ func (b *box) create(ctx context.Context, spec driver.Spec, g *guest) (driver.Sa
 	}
 	var conn stream
 	err = b.withSecrets(ctx, b.Record, g, setup.Info.Mounts, func(secrets string) (err error) {
-		conn, err = b.launch(ctx, spec.Limits, g, secrets)
+		conn, err = b.launch(ctx, spec, g, secrets)
 		return err
 	})
 	if err == nil && conn.answer == linkUnseen && b.linkDir != "" && b.needsSharedDisk(b.Record) {
@@ -198,13 +214,17 @@ func (b *box) create(ctx context.Context, spec driver.Spec, g *guest) (driver.Sa
 }
 
 // launch makes and starts the container.
-func (b *box) launch(ctx context.Context, limits driver.Limits, g *guest, secrets string) (conn stream, err error) {
+func (b *box) launch(ctx context.Context, spec driver.Spec, g *guest, secrets string) (conn stream, err error) {
 	var o *offer
 	if !b.Keep {
 		o = newOffer(b.linkDir)
 		defer o.close()
 	}
-	config, host := b.configure(b.Record, limits, g, o)
+	// Its life starts here, not with the filling of volumes.
+	if b.Created = time.Now().Round(0); spec.TTL > 0 {
+		b.Expires = b.Created.Add(spec.TTL)
+	}
+	config, host := b.configure(b.Record, spec.Limits, g, o)
 	if b.linkDir != "" {
 		b.addMount(host, mount.Mount{Type: mount.TypeBind, Source: b.linkDir, Target: linkMount, ReadOnly: true})
 	}
@@ -221,7 +241,7 @@ func (b *box) launch(ctx context.Context, limits driver.Limits, g *guest, secret
 	if b.host = made.HostConfig; b.needsSharedDisk(b.Record) {
 		makeMountPoints(b.Mounts)
 	}
-	if err := checkGranted(host, b.host, limits); err != nil {
+	if err := checkGranted(host, b.host, spec.Limits); err != nil {
 		return conn, err
 	}
 	if !b.Keep {

@@ -27,6 +27,7 @@ import (
 type image struct {
 	name, id, arch string
 	user, home     string
+	variables      []string
 	// platform is nil unless one was asked for.
 	platform *ocispec.Platform
 }
@@ -123,6 +124,10 @@ func (e *engine) inspectImage(ctx context.Context, name string, platform *ocispe
 	img := &image{name: name, id: found.ID, arch: found.Architecture, platform: platform}
 	if found.Config != nil {
 		img.user, img.home = found.Config.User, homeIn(found.Config.Env)
+		for _, pair := range found.Config.Env {
+			name, _, _ := strings.Cut(pair, "=")
+			img.variables = append(img.variables, name)
+		}
 	}
 	return img, nil
 }

@@ -3,6 +3,7 @@ package docker
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -60,6 +61,14 @@ func (l links) make(id string) string {
 
 func (l links) remove(id string) error { return os.RemoveAll(l.of(id)) }
 
+// abandoned proves that the owner of a temporary sandbox has died, as it holds
+// a lock on the directory. A guest that is paused or never ran cannot notice.
+func (l links) abandoned(id string) bool {
+	lock := lockDir(l.of(id))
+	lock.Close()
+	return lock != nil
+}
+
 // An offer is a socket for one guest to connect to. A nil one offers nothing.
 type offer struct {
 	dir      *os.File
@@ -90,14 +99,22 @@ func (o *offer) flag() string {
 	return "-link=" + linkMount + "/" + o.name
 }
 
-// accept is for when the guest has said that it is connected.
-func (o *offer) accept() (net.Conn, error) {
-	if o != nil {
-		_ = o.listener.SetDeadline(time.Now().Add(pingWait)) // it is open
-		if conn, err := o.listener.AcceptUnix(); err == nil {
-			_ = conn.SetWriteBuffer(1 << 20) // only for speed
-			return conn, nil
+// accept is for when the guest has said that it is connected, and what it sent.
+// Any other connection is a command's, from a sandbox that can see the socket.
+func (o *offer) accept(proof [proofSize]byte) (net.Conn, error) {
+	for deadline := time.Now().Add(startWait); o != nil; {
+		_ = o.listener.SetDeadline(deadline) // it is open
+		conn, err := o.listener.AcceptUnix()
+		if err != nil {
+			break
 		}
+		var sent [proofSize]byte
+		_ = conn.SetReadDeadline(time.Now().Add(startWait / 10))
+		if _, err := io.ReadFull(conn, sent[:]); err == nil && sent == proof {
+			_ = conn.SetWriteBuffer(1 << 20) // only for speed
+			return conn, conn.SetReadDeadline(time.Time{})
+		}
+		conn.Close()
 	}
 	return nil, driver.Errorf(driver.ErrUnavailable, "the guest did not connect")
 }

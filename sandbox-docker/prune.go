@@ -60,7 +60,12 @@ func (s *sweep) container(ctx context.Context, c container.Summary) {
 	default:
 		_, build, _ := strings.Cut(b.guest, "/")
 		s.ids[b.ID], s.builds[build] = true, s.builds[build] || !b.Keep
-		s.Sandbox(b.Record, b.state, b.started, func() error { return b.remove(ctx) })
+		remove := func() error { return b.remove(ctx) }
+		if !b.Keep && b.state != driver.StateRunning && s.links.abandoned(b.ID) {
+			s.Remove(b.Name, "it is temporary and its owner is gone", remove)
+		} else {
+			s.Sandbox(b.Record, b.state, b.started, remove)
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ func (p *provider) withSecrets(ctx context.Context, r *spawn.Record, g *guest, g
 	if err != nil {
 		return err
 	}
-	config := baseConfig(g.img, "init", "-stdio", "-link=", r.ID)
+	config := baseConfig(g.img, "init", "-verify", "-stdio", "-link=", r.ID)
 	config.OpenStdin, config.StdinOnce = true, true
 	host := baseHostConfig(g)
 	host.Binds, host.AutoRemove = append(host.Binds, volume+":"+secretsMount+":nocopy"), true
@@ -49,9 +49,10 @@ func (p *provider) withSecrets(ctx context.Context, r *spawn.Record, g *guest, g
 		if err != nil {
 			return err
 		}
-		helper, err := spawn.Connect(ctx, conn, spawn.Options{Owner: true, Setup: &wire.Setup{
-			Info: driver.Info{Created: r.Created, User: r.User, Workspace: secretsMount},
-		}})
+		// Calling it a tmpfs has the guest make sure that it is in memory.
+		helper, err := spawn.Connect(ctx, conn, spawn.Options{Owner: true, Setup: &wire.Setup{Info: driver.Info{
+			Created: r.Created, User: r.User, Workspace: secretsMount, Mounts: []driver.Mount{{Kind: driver.MountTmpfs, Target: secretsMount}},
+		}}})
 		if err != nil {
 			return err
 		}

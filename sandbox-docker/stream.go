@@ -74,6 +74,7 @@ const (
 	linkTaken  = 'L'
 	linkUnseen = 'N'
 	linkFailed = 'S'
+	proofSize  = 16
 )
 
 // A stream leads to a guest.
@@ -93,6 +94,10 @@ func (e *engine) awaitGuest(ctx context.Context, r *relay, o *offer) (stream, er
 		r.said, err = answer[:], io.EOF
 		_, _ = io.CopyN(&r.said, r, r.left)
 	}
+	var proof [proofSize]byte
+	if err == nil && answer[0] == linkTaken {
+		_, err = io.ReadFull(r, proof[:])
+	}
 	if !stop() {
 		return stream{}, ctx.Err()
 	}
@@ -101,7 +106,7 @@ func (e *engine) awaitGuest(ctx context.Context, r *relay, o *offer) (stream, er
 	}
 	r.Close()
 	if err == nil {
-		conn, err := o.accept()
+		conn, err := o.accept(proof)
 		return stream{conn, linkTaken}, err
 	}
 	if r.execID != "" {

@@ -1,5 +1,3 @@
-//go:build unix
-
 package docker
 
 import (
@@ -14,4 +12,17 @@ func ownerOf(name string) (uid, gid int) {
 		return os.Getuid(), os.Getgid()
 	}
 	return int(st.Uid), int(st.Gid)
+}
+
+// lockDir returns nil if it cannot have the lock at once.
+func lockDir(name string) *os.File {
+	dir, err := os.Open(name)
+	if err != nil {
+		return nil
+	}
+	if syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+		dir.Close()
+		return nil
+	}
+	return dir
 }
