@@ -199,8 +199,17 @@ var lifetimeCases = []testCase{
 		kept.reopen().holds("f", "x")
 	}},
 	{"12-lifetime/ttl", sleepy, func(c *check) {
-		began := time.Now()
-		own := c.fresh(func(s *sandbox.Spec) { s.Keep, s.TTL = true, lifespan })
+		var own *check
+		var began time.Time
+		// On a loaded machine, making a container can use up a short TTL.
+		lifespan := lifespan / 2
+		for own == nil {
+			var err error
+			began, lifespan = time.Now(), 2*lifespan
+			if own, err = c.create(func(s *sandbox.Spec) { s.Keep, s.TTL = true, lifespan }); time.Since(began) < lifespan || c.ctx.Err() != nil {
+				c.ok(err)
+			}
+		}
 		info := own.sb.Info()
 		c.that((info.Expires.Sub(info.Created)-lifespan).Abs() <= time.Since(began)+time.Second, "created at %v, it expires at %v", info.Created, info.Expires)
 		// Calls do not put it off.

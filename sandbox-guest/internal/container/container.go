@@ -9,6 +9,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -26,14 +28,15 @@ const NoGuest = 5
 // root can have it.
 func socketName(id string) string { return "@sandseam/" + id }
 
-// Init is "init [-stdio [-link PATH]] [-verify] [-once] ID": the guest of the
-// sandbox with that ID, which waits for a client to send its Setup.
+// Init is "init [-stdio [-link PATH]] [-verify] [-once] [-env NAME=NAME...] ID": the
+// guest of the sandbox with that ID, which waits for a client's Setup.
 func Init(args []string) (serve.End, error) {
 	flags := flag.NewFlagSet("init", flag.ContinueOnError)
 	stdio := flags.Bool("stdio", false, "serve the first client on standard input and output")
 	link := linkFlag(flags)
 	verify := flags.Bool("verify", false, "refuse a Setup whose mounts an engine has not made as they were asked for")
 	once := flags.Bool("once", false, "delete this program at the end")
+	flags.Func("env", "drop all but these variables, as an engine adds some of its host's", keepEnv)
 	if err := flags.Parse(args); err != nil {
 		return 0, err
 	}
@@ -65,6 +68,16 @@ func Init(args []string) (serve.End, error) {
 		}
 	}
 	return guest.Wait(), nil
+}
+
+func keepEnv(names string) error {
+	keep := strings.Split(names, "=")
+	for _, pair := range os.Environ() {
+		if name, _, _ := strings.Cut(pair, "="); !slices.Contains(keep, name) {
+			os.Unsetenv(name)
+		}
+	}
+	return nil
 }
 
 // Connect is "connect [-start] [-wait DURATION] [-link PATH] ID": it hands

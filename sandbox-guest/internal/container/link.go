@@ -21,6 +21,10 @@ const (
 	linkFailed = 'S' // it is there, and leads nowhere from here
 )
 
+// proofSize random bytes follow linkTaken, and come first on the socket, so that
+// the client can tell this connection from one that a command has made.
+const proofSize = 16
+
 // A link is a socket on which a client waits, to spare the engine's relay of
 // standard input and output.
 type link struct {
@@ -55,6 +59,12 @@ func (l *link) take() (taken bool, err error) {
 		return false, err
 	}
 	defer conn.Close()
-	_, err = os.Stdout.Write([]byte{linkTaken})
+	answer := [1 + proofSize]byte{linkTaken}
+	if _, err = unix.Getrandom(answer[1:], 0); err == nil {
+		_, err = conn.Write(answer[1:])
+	}
+	if err == nil {
+		_, err = os.Stdout.Write(answer[:])
+	}
 	return true, cmp.Or(err, unix.Dup3(fdpass.FD(conn), 0, 0), unix.Dup3(fdpass.FD(conn), 1, 0))
 }

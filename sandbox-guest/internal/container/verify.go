@@ -38,6 +38,8 @@ func verifyMounts(mounts []driver.Mount) error {
 			err = verifyMask(m.Target)
 		case hiddenBy >= 0:
 			err = unsupported("the mask at %s would hide the mount at %s: use a tmpfs in place of the mask", masks[hiddenBy], m.Target)
+		case m.Kind == driver.MountTmpfs && !inMemory(target):
+			err = unsupported("the engine did not put %s in memory: use its default runtime", m.Target)
 		case m.Kind == driver.MountSecret:
 			err = verifySecret(m)
 		case m.Kind == driver.MountHost && !m.Writable || m.ReadOnly:
@@ -65,6 +67,11 @@ func resolve(name string) string {
 func readOnly(name string) bool {
 	var st unix.Statfs_t
 	return unix.Statfs(name, &st) == nil && st.Flags&unix.ST_RDONLY != 0
+}
+
+func inMemory(name string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(name, &st) == nil && (uint32(st.Type) == unix.TMPFS_MAGIC || uint32(st.Type) == unix.RAMFS_MAGIC)
 }
 
 func verifyMask(target string) error {
