@@ -61,7 +61,7 @@ func (s *session) ReadFile(ctx context.Context, req driver.ReadRequest, w io.Wri
 	return err
 }
 
-const statScript = `[[ $2 == true ]] || follow=-L
+const statScript = `follow=; [[ $2 == true ]] || follow=-L
 stat $follow -c '%f %s %Y %u %g' "$1"
 [[ $follow || ! -L $1 ]] || readlink "$1"`
 
@@ -71,7 +71,7 @@ func (s *session) Stat(ctx context.Context, req driver.StatRequest) (info driver
 	if err != nil {
 		return info, err
 	}
-	out, err := s.helper(ctx, true, "follow=; "+statScript, name, strconv.FormatBool(req.NoFollow))
+	out, err := s.helper(ctx, true, statScript, name, strconv.FormatBool(req.NoFollow))
 	if err != nil {
 		return info, err
 	}

@@ -67,9 +67,12 @@ exec -- "$@"`
 // commandText puts all of cmd in the command, since a daemon may ignore env, and
 // takes cwd to lie in the workspace. Each stream starts with m, so that the loss
 // of its head shows.
-func commandText(cmd driver.Cmd, m mark) string {
+func commandText(cmd driver.Cmd, m mark, stdin *upload) string {
 	var b strings.Builder
-	b.WriteString(m.fail())
+	b.WriteString(m.fail() + "exec </dev/null; ")
+	if stdin.parts > 0 {
+		fmt.Fprintf(&b, `cat %s/part-* >%[1]s/whole && exec <%[1]s/whole && rm -r %[1]s || fail unavailable 'cannot prepare the standard input'; `, quote(stdin.dir))
+	}
 	if dir := cmd.Dir; dir != "" {
 		if !strings.HasPrefix(dir, "/") {
 			dir = "./" + dir
@@ -96,14 +99,12 @@ func commandText(cmd driver.Cmd, m mark) string {
 			b.WriteString(" " + quote(arg))
 		}
 	}
-	return b.String() + " </dev/null"
+	return b.String()
 }
 
 func checkPlain(cmd driver.Cmd) error {
 	const remedy = "use the WebSocket"
 	switch {
-	case cmd.Stdin != nil:
-		return beyondPlain("standard input", "write a file and redirect from it, or "+remedy)
 	case cmd.TTY:
 		return beyondPlain("terminals", remedy)
 	case cmd.User != "":
@@ -116,16 +117,57 @@ func checkPlain(cmd driver.Cmd) error {
 	return nil
 }
 
+// Standard input travels before the command, so it must end without it.
+const (
+	maxInput  = 64 << 20
+	inputWait = 5 * time.Second
+)
+
+// takeInput uploads all of r, unless that is nil or empty.
+func (u *upload) takeInput(r io.Reader) error {
+	if r == nil {
+		return nil
+	}
+	var data []byte
+	read := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = io.ReadAll(io.LimitReader(r, maxInput+1))
+		read <- err
+	}()
+	select {
+	case <-u.ctx.Done():
+		return u.ctx.Err()
+	case <-time.After(inputWait):
+		return beyondPlain("streamed input", fmt.Sprintf("nothing ran, as standard input did not end within %v: give a file or /dev/null, or use the WebSocket", inputWait))
+	case err := <-read:
+		if err != nil || len(data) == 0 {
+			return err
+		}
+	}
+	if len(data) > maxInput {
+		return invalid("the plain protocol takes %d MiB of standard input: write a file, and redirect from it", maxInput>>20)
+	}
+	if _, err := u.Write(data); err != nil {
+		return err
+	}
+	return u.flush()
+}
+
 // Run implements [driver.Commands]. Output arrives at the command's end, as text.
 func (s *session) Run(ctx context.Context, cmd driver.Cmd) (driver.Exit, error) {
 	exit := driver.Exit{ExitCode: -1}
 	if err := checkPlain(cmd); err != nil {
 		return exit, err
 	}
+	stdin := s.newUpload(ctx)
+	if err := stdin.takeInput(cmd.Stdin); err != nil {
+		return exit, stdin.abandon(err)
+	}
 	m, began := newMark(), time.Now()
-	res, err := s.exec(ctx, false, commandText(cmd, m), cmd.Timeout)
+	res, err := s.exec(ctx, false, commandText(cmd, m, stdin), cmd.Timeout)
 	if err = cmp.Or(err, m.failure(res.Stderr)); err != nil {
-		return exit, err
+		return exit, stdin.abandon(err)
 	}
 	exit.Duration = time.Since(began)
 	if res.ExitCode != nil {

@@ -49,6 +49,11 @@ var variants = map[string]func(t *testing.T) sandboxtest.Config{
 		if host == "" {
 			lacks(t, "Docker: make test-all starts it")
 		}
+		// The rig's restart, which other packages' tests call, waits for this lock.
+		if rig, err := os.Open(filepath.Join(filepath.Dir(strings.TrimPrefix(host, "unix://")), "rig")); err == nil {
+			t.Cleanup(func() { rig.Close() })
+			require.NoError(t, syscall.Flock(int(rig.Fd()), syscall.LOCK_SH))
+		}
 		d := startDaemon(t, append([]string{"--backend", "docker:?pull=never&image=sbx/debian&host=" + host}, permissive...)...)
 		cfg := suite(d, d.url())
 		cfg.Enforced = append(cfg.Enforced, sandboxtest.RequestMemory, sandboxtest.RequestCPUs, sandboxtest.RequestProcesses)

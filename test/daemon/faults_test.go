@@ -5,14 +5,20 @@ package daemon
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"os"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -181,6 +187,45 @@ func TestErrorsNameTheCauseAndTheRemedy(t *testing.T) {
 	defer d.start()
 	fails(remote.Options{URL: d.url()}, sandbox.ErrUnavailable, "cannot reach the daemon.*running")
 	fails(remote.Options{URL: bare}, sandbox.ErrUnavailable, "502.*daemon behind it is running")
+}
+
+func TestTLS(t *testing.T) {
+	t.Parallel()
+	s := httptest.NewTLSServer(nil) // for its certificate
+	s.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(s.TLS.Certificates[0].PrivateKey)
+	require.NoError(t, err)
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(dir+"/cert", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate().Raw}), 0o600))
+	require.NoError(t, os.WriteFile(dir+"/key", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	d := startDaemon(t, "--tls-cert", dir+"/cert", "--tls-key", dir+"/key")
+	d.ca = dir + "/cert"
+	sb, data := create(t, connect(t, remote.Options{URL: d.url(), CA: d.ca}), sandbox.Spec{}), noise(1<<20)
+	require.NoError(t, sb.WriteFile(t.Context(), "f", data, 0))
+	assert.True(t, string(data) == contents(t, sb, "f"), "the file changed")
+
+	// An injected transport may use HTTP/2 for all but the WebSocket.
+	transport := s.Client().Transport.(*http.Transport).Clone()
+	defer transport.CloseIdleConnections()
+	transport.ForceAttemptHTTP2 = true
+	again, err := connect(t, remote.Options{URL: d.url(), Transport: transport}).Open(t.Context(), sb.Name())
+	require.NoError(t, err)
+	assert.Equal(t, "f\n", output(t, again, "ls"))
+}
+
+func TestKeepalivesNoticeAFrozenDaemon(t *testing.T) {
+	t.Parallel()
+	d := startDaemon(t)
+	sb := create(t, connect(t, remote.Options{URL: d.url(), Grace: 3 * time.Second}), sandbox.Spec{Keep: true})
+	running, err := sb.Start(t.Context(), sandbox.Cmd{Script: "sleep 600"})
+	require.NoError(t, err)
+	require.NoError(t, d.cmd.Process.Signal(syscall.SIGSTOP))
+	defer func() { require.NoError(t, d.cmd.Process.Signal(syscall.SIGCONT)) }()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	_, err = running.Wait(ctx)
+	require.ErrorIs(t, err, sandbox.ErrLost)
+	require.NoError(t, sb.Close())
 }
 
 func TestTheDaemonIsKilledAndRestarted(t *testing.T) {

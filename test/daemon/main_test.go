@@ -84,7 +84,9 @@ type sandboxd struct {
 	t         *testing.T
 	dir, addr string
 	flags     []string
-	cmd       *exec.Cmd
+	// ca is set if it serves TLS.
+	ca  string
+	cmd *exec.Cmd
 }
 
 // startDaemon's clean-up destroys what the test kept, and stops the daemon.
@@ -95,7 +97,7 @@ func startDaemon(t *testing.T, flags ...string) *sandboxd {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
-		p := connect(t, remote.Options{URL: d.url()})
+		p := connect(t, remote.Options{URL: d.url(), CA: d.ca})
 		left, err := p.List(ctx)
 		assert.NoError(t, err)
 		for _, info := range left {
@@ -139,7 +141,12 @@ func (d *sandboxd) kill() {
 	require.Error(d.t, d.cmd.Wait())
 }
 
-func (d *sandboxd) url() string { return "http://" + d.addr }
+func (d *sandboxd) url() string {
+	if d.ca != "" {
+		return "https://" + d.addr
+	}
+	return "http://" + d.addr
+}
 
 func connect(t *testing.T, opts remote.Options) *sandbox.Provider {
 	t.Helper()

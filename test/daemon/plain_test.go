@@ -5,7 +5,9 @@ package daemon
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
@@ -72,6 +74,12 @@ func plainCommands(t *testing.T, sb *sandbox.Sandbox) {
 	res, err := run(sandbox.Cmd{Script: "cat; echo $0 $# $PWD; printf é >&2; exit 127"})
 	require.NoError(t, err)
 	assert.Equal(t, []any{127, "bash 0 " + sb.Workspace() + "\n", "é"}, []any{res.ExitCode, string(res.Stdout), string(res.Stderr)})
+
+	for _, input := range [][]byte{{}, noise(3 << 20)} {
+		res, err = run(sandbox.Cmd{Script: "ls -A; sha256sum", Stdin: bytes.NewReader(input)})
+		require.NoError(t, err)
+		assert.Equal(t, fmt.Sprintf("%x  -\n", sha256.Sum256(input)), string(res.Stdout))
+	}
 
 	res, err = run(sandbox.Cmd{Script: "kill -KILL $$"})
 	require.NoError(t, err)
@@ -205,7 +213,9 @@ func plainRefusals(t *testing.T, sb *sandbox.Sandbox) {
 	ctx, caps := t.Context(), sb.Capabilities()
 	assert.True(t, caps.Commands)
 	assert.False(t, caps.Detach || caps.Terminals || caps.Ports || caps.Search || caps.Users)
-	for _, cmd := range []sandbox.Cmd{{Stdin: strings.NewReader("x")}, {TTY: true}, {User: "0"}, {Login: true}} {
+	endless, w := io.Pipe()
+	defer w.Close()
+	for _, cmd := range []sandbox.Cmd{{Stdin: endless}, {TTY: true}, {User: "0"}, {Login: true}} {
 		cmd.Script = "touch ran"
 		_, err := sb.Run(ctx, cmd)
 		require.ErrorIs(t, err, errors.ErrUnsupported)
