@@ -197,7 +197,7 @@ func (a *api) send(ctx context.Context, method, url string, header http.Header, 
 		return a.untrusted()
 	case answer.Type == "error":
 		return &refusal{resp.StatusCode, answer.Error}
-	case out == nil:
+	case out == nil || answer.Metadata == nil:
 		return nil
 	}
 	return json.Unmarshal(answer.Metadata, out)
@@ -225,11 +225,11 @@ func (a *api) wait(ctx context.Context, id, seconds string) (*operation, error) 
 	return op, err
 }
 
-// run starts an operation and waits for its end.
-func (a *api) run(ctx context.Context, method string, path []string, in any) error {
+// run makes a change, and waits for its operation if the server answers with one.
+func (a *api) run(ctx context.Context, method, url string, in any) error {
 	var op operation
-	err := a.call(ctx, method, a.url(path), in, &op)
-	if err == nil {
+	err := a.call(ctx, method, url, in, &op)
+	if err == nil && op.ID != "" {
 		_, err = a.wait(ctx, op.ID, "-1")
 	}
 	return err
@@ -269,14 +269,19 @@ func (a *api) create(ctx context.Context, inst *newInstance, target string) (str
 	return op.ID, err
 }
 
+// configure sets keys of an instance, and leaves the rest.
+func (a *api) configure(ctx context.Context, name string, c config) error {
+	return a.run(ctx, http.MethodPatch, a.url(at("instances", name)), map[string]any{"config": c})
+}
+
 // change is start, stop, restart, freeze or unfreeze. None asks the instance's init.
 func (a *api) change(ctx context.Context, name, action string) error {
 	force := action == "stop" || action == "restart"
-	return a.run(ctx, http.MethodPut, at("instances", name, "state"), map[string]any{"action": action, "force": force, "timeout": -1})
+	return a.run(ctx, http.MethodPut, a.url(at("instances", name, "state")), map[string]any{"action": action, "force": force, "timeout": -1})
 }
 
 func (a *api) delete(ctx context.Context, name string) error {
-	return a.run(ctx, http.MethodDelete, at("instances", name), nil)
+	return a.run(ctx, http.MethodDelete, a.url(at("instances", name)), nil)
 }
 
 // push makes a "file" or a "directory" that only the instance's root can use.
@@ -299,21 +304,11 @@ func (a *api) volume(ctx context.Context, pool, name, target string) (*settings,
 }
 
 func (a *api) createVolume(ctx context.Context, pool, name, target string, c config) error {
-	return a.changeVolume(ctx, http.MethodPost, a.url(at("storage-pools", pool, "volumes", "custom"), "target", target), map[string]any{"name": name, "config": c})
+	return a.run(ctx, http.MethodPost, a.url(at("storage-pools", pool, "volumes", "custom"), "target", target), map[string]any{"name": name, "config": c})
 }
 
 func (a *api) deleteVolume(ctx context.Context, pool, name, target string) error {
-	return a.changeVolume(ctx, http.MethodDelete, a.url(at("storage-pools", pool, "volumes", "custom", name), "target", target), nil)
-}
-
-// changeVolume waits for an operation only if the server answers with one.
-func (a *api) changeVolume(ctx context.Context, method, url string, in any) error {
-	var op operation
-	err := a.call(ctx, method, url, in, &op)
-	if err == nil && op.ID != "" {
-		_, err = a.wait(ctx, op.ID, "-1")
-	}
-	return err
+	return a.run(ctx, http.MethodDelete, a.url(at("storage-pools", pool, "volumes", "custom", name), "target", target), nil)
 }
 
 // exec returns an operation whose command starts once its WebSockets are connected.

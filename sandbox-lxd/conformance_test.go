@@ -19,15 +19,27 @@ import (
 // grace is short, since cases wait it out, and still covers a redial under load.
 const grace = 12 * time.Second
 
-// TestConformance runs the whole suite on each server: on LXD by its socket and
-// on Incus by HTTPS. SANDSEAM_TEST_SWAP=1 makes that the other way round.
 func TestConformance(t *testing.T) {
 	sandboxtest.ServeOwner()
 	onEachServer(t, func(t *testing.T, r *rig) {
-		for name, https := range map[string]bool{"socket": false, "https": true} {
+		t.Cleanup(func() { r.hasNoInstance(t) })
+		sandboxtest.Run(t, r.suite(t, false))
+	})
+}
+
+// TestConformanceByHTTPS runs the cases that a transport can change.
+func TestConformanceByHTTPS(t *testing.T) {
+	onEachServer(t, func(t *testing.T, r *rig) {
+		t.Cleanup(func() { r.hasNoInstance(t) })
+		cases := []string{
+			"07-once/a-command-survives-a-cut", "07-once/cuts-at-any-moment", "07-once/an-unknown-fate-is-errlost",
+			"11-create/cancel-leaves-nothing", "12-lifetime/close-destroys", "12-lifetime/kept-through-a-reboot",
+			"12-lifetime/destroyed-by-another-program", "14-mounts/missing-host-source", "14-mounts/host-is-read-only-unless-said",
+		}
+		for _, name := range cases {
 			t.Run(name, func(t *testing.T) {
-				t.Cleanup(func() { r.hasNoInstance(t) })
-				sandboxtest.Run(t, r.suite(t, https))
+				t.Parallel()
+				assert.Empty(t, sandboxtest.Failures(t, r.suite(t, true), name))
 			})
 		}
 	})
@@ -35,14 +47,8 @@ func TestConformance(t *testing.T) {
 
 func (r *rig) suite(t *testing.T, https bool) sandboxtest.Config {
 	var relays sync.Map
-	opts, _ := r.relayed(t, https)
-	owner := url.URL{Scheme: "lxd", Host: opts.Address}
-	query := url.Values{"grace": {grace.String()}, "socket": {opts.Socket}}
-	if https {
-		query = url.Values{"grace": {grace.String()}, "cert": {opts.Cert}, "key": {opts.Key}, "server_cert": {opts.ServerCert}}
-	}
-	owner.RawQuery = query.Encode()
-	cfg := sandboxtest.Config{
+	owner := "lxd:?" + url.Values{"grace": {grace.String()}, "socket": {r.socket()}}.Encode()
+	return sandboxtest.Config{
 		NewProvider: func(t *testing.T) *sandbox.Provider {
 			opts, link := r.relayed(t, https)
 			p := r.provider(t, opts)
@@ -51,8 +57,9 @@ func (r *rig) suite(t *testing.T, https bool) sandboxtest.Config {
 		},
 		Spec:        sandbox.Spec{Image: "debian"},
 		SameMachine: true,
+		HostDir:     usersDir,
 		NoPull:      true,
-		Thorough:    r.incus && !https,
+		Thorough:    r.incus,
 		RemoveVolume: func(t *testing.T, name string) {
 			assert.NoError(t, r.api.deleteVolume(context.Background(), "default", prefix+name, ""))
 		},
@@ -63,16 +70,11 @@ func (r *rig) suite(t *testing.T, https bool) sandboxtest.Config {
 		Reboot: func(t *testing.T, sb *sandbox.Sandbox) {
 			require.NoError(t, r.api.change(t.Context(), prefix+sb.Name(), "stop"))
 		},
-		Owner: &sandboxtest.Owner{URL: owner.String(), Grace: grace},
+		Owner: &sandboxtest.Owner{URL: owner, Grace: grace},
 		Enforced: []sandboxtest.Request{
 			sandboxtest.RequestMemory, sandboxtest.RequestCPUs, sandboxtest.RequestProcesses, sandboxtest.RequestNoNetwork,
 			sandboxtest.RequestNetwork, sandboxtest.RequestUser, sandboxtest.RequestWorkspace,
 		},
 		Images: sandboxtest.Images{BusyBox: "busybox", NoShell: "bare", NoShellArgs: []string{"/bin/true"}},
 	}
-	// By its socket, a directory's owner becomes the sandbox's user. By HTTPS it is root's.
-	if !https {
-		cfg.HostDir = usersDir
-	}
-	return cfg
 }

@@ -178,7 +178,7 @@ func (p *provider) Open(ctx context.Context, name string, secrets []driver.Mount
 			return false, err
 		}
 		r := b.record
-		if id = r.ID; r.Expired() || !r.Keep && b.Status == statusStopped && b.LastUsed.Unix() > 0 {
+		if id = r.ID; r.Expired() || !r.Keep && b.Status == statusStopped && b.started() {
 			return false, driver.Errorf(fs.ErrNotExist, "the sandbox %q has ended", name)
 		}
 		place, err := p.place(b)
@@ -215,7 +215,7 @@ func (p *place) wake(ctx context.Context, b box) (err error) {
 	case slices.Contains([]int{statusRunning, statusReady}, b.Status):
 	case b.Status == statusFrozen:
 		err = p.api.change(ctx, p.name, "unfreeze")
-	case b.LastUsed.Unix() <= 0 && (!b.record.Keep || time.Since(b.record.Created) < spawn.Settle):
+	case !b.started() && (!b.record.Keep || time.Since(b.record.Created) < spawn.Settle):
 		err = errInTheMaking
 	default:
 		err = p.api.change(ctx, p.name, "start")

@@ -94,11 +94,29 @@ func (p *provider) attempt(ctx context.Context, plan *plan, shift bool) (_ drive
 			return nil, err
 		}
 	}
+	if err := p.startClock(ctx, plan); err != nil {
+		return nil, err
+	}
 	sb, err := place.enter(ctx, r, plan.spec.Mounts, !r.Keep)
 	if err != nil {
 		return nil, err
 	}
+	if len(sb.Info().Mounts) != len(r.Mounts) {
+		sb.Client.Close()
+		return nil, driver.Errorf(driver.ErrUnavailable, "another program opened %q before it had its secrets: try again", r.Name)
+	}
 	return sb, nil
+}
+
+// startClock makes a TTL count from now, so that fetching and booting use none of it.
+func (p *provider) startClock(ctx context.Context, plan *plan) error {
+	r := plan.record
+	if plan.spec.TTL == 0 {
+		return nil
+	}
+	r.Created = time.Now().Round(0)
+	r.Expires = r.Created.Add(plan.spec.TTL)
+	return p.api.configure(ctx, prefix+r.Name, config{recordKey: r.Encode()})
 }
 
 // outlast returns a context that ends that long after ctx.
@@ -126,7 +144,7 @@ func (p *provider) make(ctx, steady context.Context, plan *plan, inst *newInstan
 		}
 	}
 	switch {
-	case says(err, "already exists", "unique constraint", "busy running a create"):
+	case says(err, "already exists", "unique constraint", "busy running a create", `busy running a "create"`):
 		return driver.Errorf(fs.ErrExist, "the name %q is taken, by the instance %s", plan.record.Name, inst.Name)
 	case says(err, "image") && !errors.Is(err, driver.ErrNoCapacity):
 		return driver.Errorf(driver.ErrImage, "cannot use the image %q (%s): name an alias or fingerprint from \"lxc image list\" or \"incus image list\", or REMOTE:ALIAS", plan.record.Image, err.Error())

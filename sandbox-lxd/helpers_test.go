@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -102,7 +103,7 @@ func (r *rig) post(t *testing.T, collection string, s settings) string {
 // launch starts an instance as its user would.
 func (r *rig) launch(t *testing.T, name string, c config) {
 	t.Helper()
-	require.NoError(t, r.api.run(t.Context(), http.MethodPost, at("instances"), &newInstance{
+	require.NoError(t, r.api.run(t.Context(), http.MethodPost, r.api.url(at("instances")), &newInstance{
 		Name: name, Type: "container", Profiles: []string{"default"}, Source: source{Type: "image", Alias: "busybox"}, settings: settings{Config: c},
 	}))
 	t.Cleanup(func() {
@@ -228,4 +229,20 @@ func (r *relay) cut() {
 		conn.Close()
 	}
 	clear(r.conns)
+}
+
+// project makes one that shares the rig's images, and has that default profile.
+func (r *rig) project(t *testing.T, c config, profile settings) string {
+	t.Helper()
+	own := settings{Config: config{"features.images": "false", "features.profiles": "true"}}
+	own.add(settings{Config: c})
+	name := r.post(t, "projects", own)
+	a := r.apiFor(t, name)
+	require.NoError(t, a.run(t.Context(), http.MethodPut, a.url(at("profiles", "default")), profile))
+	return name
+}
+
+func (s *settings) add(more settings) {
+	maps.Copy(s.Config, more.Config)
+	maps.Copy(s.Devices, more.Devices)
 }

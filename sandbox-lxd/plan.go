@@ -41,6 +41,9 @@ func (p *provider) plan(ctx context.Context, spec driver.Spec) (*plan, error) {
 	if r.Isolation != driver.IsolationContainer && r.Isolation != driver.IsolationVM {
 		return nil, unsupported("LXD and Incus have the isolation container or vm: use the local or ssh backend for %q", r.Isolation)
 	}
+	if spec.TTL > 0 {
+		r.Expires = r.Expires.Add(spawn.Settle) // until startClock, lest Prune take it half made
+	}
 	server, err := p.api.server(ctx)
 	if err != nil {
 		return nil, err

@@ -22,6 +22,8 @@ type provider struct {
 	api   *api
 	opts  Options
 	turns chan struct{}
+	// settle is how long after its start an instance cannot still be in the making.
+	settle time.Duration
 }
 
 // A box is one of our instances, as it was when the server described it.
@@ -61,6 +63,8 @@ func (p *provider) find(ctx context.Context, name, id string) (box, error) {
 	}
 	return b, err
 }
+
+func (i *instance) started() bool { return i.LastUsed.Unix() > 0 }
 
 func (i *instance) state() driver.State {
 	switch i.Status {
@@ -161,10 +165,12 @@ func (p *provider) Prune(ctx context.Context, limit int) (driver.PruneReport, er
 			return
 		}
 		remove := func() error { return p.remove(ctx, b.record) }
-		if p.guestless(ctx, b) {
+		// A server notes the start of an instance while it still reports it as stopped.
+		settled := b.started() && time.Since(b.LastUsed) > p.settle
+		if settled && p.guestless(ctx, b) {
 			sweep.Remove(b.record.Name, "it is temporary and has no guest", remove)
 		} else {
-			sweep.Sandbox(b.record, b.state(), b.LastUsed.Unix() > 0, remove)
+			sweep.Sandbox(b.record, b.state(), settled, remove)
 		}
 	})
 	return sweep.Report, errors.Join(err, ctx.Err())
@@ -173,7 +179,7 @@ func (p *provider) Prune(ctx context.Context, limit int) (driver.PruneReport, er
 // guestless finds a temporary sandbox whose owner died between starting it and
 // starting its guest, so that nothing inside will ever end it.
 func (p *provider) guestless(ctx context.Context, b box) bool {
-	if b.record.Keep || b.Status != statusRunning || time.Since(b.LastUsed) < spawn.Settle {
+	if b.record.Keep || b.Status != statusRunning {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"strconv"
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
@@ -48,20 +49,21 @@ func (v visitor) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, 
 	if err = place.install(ctx); err == nil {
 		client, greetErr := place.greet(ctx, []string{"instance", "-visit", r.ID}, spawn.Options{Setup: setup, Owner: true})
 		if err = greetErr; err == nil {
-			sb := place.sandbox(client, true, place.leave)
+			sb := place.sandbox(client, true, func(ctx context.Context) error { return place.leave(ctx, false) })
 			sb.Freeze = nil // that would be the user's own processes too
 			return sb, nil
 		}
 	}
 	cleanup, cancel := outlast(ctx, undoWait)
 	defer cancel()
-	_ = place.leave(cleanup)
+	_ = place.leave(cleanup, true)
 	return nil, err
 }
 
 // leave waits until the guest has ended its commands and gone, with its program.
-func (p *place) leave(ctx context.Context) error {
-	if conn, err := p.api.start(ctx, p.name, []string{p.program, "instance", "-leave", p.id}); err == nil {
+// Kill is for one that was never greeted.
+func (p *place) leave(ctx context.Context, kill bool) error {
+	if conn, err := p.api.start(ctx, p.name, []string{p.program, "instance", "-leave", "-kill=" + strconv.FormatBool(kill), p.id}); err == nil {
 		stop := context.AfterFunc(ctx, func() { conn.Close() })
 		_, _ = conn.Read(make([]byte, 1)) // it prints nothing
 		stop()

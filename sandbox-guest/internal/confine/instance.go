@@ -171,17 +171,16 @@ func (p *Plan) takeDisks(user *account.User, own string) (err error) {
 	p.Trees = make([]int, len(p.Setup.Info.Mounts))
 	next := 0
 	for i, m := range p.Setup.Info.Mounts {
+		if m.Kind != driver.MountVolume && m.Kind != driver.MountHost {
+			continue
+		}
 		source := own + "/disks/" + strconv.Itoa(next)
-		switch {
+		switch p.Trees[i], err = cloneTree(source, 0); {
+		case err != nil:
 		case m.Kind == driver.MountVolume && !m.ReadOnly:
 			err = openVolume(source)
 		case m.Kind == driver.MountHost && m.Writable:
-			err = checkOwner(source, m.Source, user)
-		case m.Kind != driver.MountVolume && m.Kind != driver.MountHost:
-			continue
-		}
-		if err == nil {
-			p.Trees[i], err = cloneTree(source, 0)
+			err = checkOwner(p.Trees[i], m.Source, user)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot mount at %q: %w", m.Target, err)
@@ -202,14 +201,14 @@ func openVolume(dir string) error {
 
 // checkOwner refuses a writable mount that the user cannot write, or whose new
 // files would belong to a stranger on the host.
-func checkOwner(name, source string, user *account.User) error {
+func checkOwner(tree int, source string, user *account.User) error {
 	var st unix.Stat_t
-	if err := unix.Stat(name, &st); err != nil {
+	if err := unix.Fstat(tree, &st); err != nil {
 		return err
 	}
 	owner := int(st.Uid)
 	stranger := st.Mode&unix.S_IFMT == unix.S_IFDIR && owner != user.UID && owner != 0
-	if !stranger && user.Do(func() error { return unix.Faccessat(unix.AT_FDCWD, name, unix.W_OK, unix.AT_EACCESS) }) == nil {
+	if !stranger && user.Do(func() error { return unix.Faccessat2(tree, "", unix.W_OK, unix.AT_EACCESS|unix.AT_EMPTY_PATH) }) == nil {
 		return nil
 	}
 	if owner == Nobody {

@@ -28,13 +28,14 @@ import (
 // powers the machine off when it ends, however it ends. With -visit the machine
 // is someone else's: the guest shares it, and only this program's file goes.
 //
-// "instance -leave ID" waits for that supervisor to end.
+// "instance -leave [-kill] ID" waits for that supervisor to end.
 // "instance -hold" stands in for the machine's init, and does nothing.
 func Instance(args []string) (int, error) {
 	flags := flag.NewFlagSet("instance", flag.ContinueOnError)
 	visit := flags.Bool("visit", false, "leave the machine standing")
 	hold := flags.Bool("hold", false, "be the first process")
 	leave := flags.Bool("leave", false, "wait for the supervisor to end")
+	kill := flags.Bool("kill", false, "with -leave, first kill the guest")
 	supervisor := flags.Bool("supervise", false, "be the supervisor")
 	if err := flags.Parse(args); err != nil {
 		return 0, err
@@ -50,11 +51,7 @@ func Instance(args []string) (int, error) {
 	case *supervisor:
 		return 0, supervise(id, *visit)
 	case *leave:
-		// Nothing accepts this connection, so it ends with the supervisor.
-		if conn, err := fdpass.Connect(supervisorName(id)); err == nil {
-			_ = conn.SetReadDeadline(time.Now().Add(leaveWait))
-			_, _, _ = fdpass.Receive(conn)
-		}
+		awaitSupervisor(id, *kill)
 		return 0, nil
 	}
 	lock, err := fdpass.Listen(supervisorName(id))
@@ -69,9 +66,27 @@ func Instance(args []string) (int, error) {
 	return Connect([]string{"-wait", "10s", id})
 }
 
-// leaveWait covers the ending of stubborn commands, but not a guest that no
-// client ever owned, which waits longer for one.
+// leaveWait covers the ending of stubborn commands.
 const leaveWait = 15 * time.Second
+
+// awaitSupervisor is told to kill a guest that no client came to own, which has
+// no commands and would go on waiting for one.
+func awaitSupervisor(id string, kill bool) {
+	supervisor, err := fdpass.Connect(supervisorName(id))
+	if err != nil {
+		return
+	}
+	if kill {
+		if guest, err := fdpass.Connect(socketName(id)); err == nil {
+			if peer, err := unix.GetsockoptUcred(fdpass.FD(guest), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && peer.Pid > 1 {
+				_ = unix.Kill(int(peer.Pid), unix.SIGKILL) // or else it has ended
+			}
+		}
+	}
+	// Nothing accepts this connection, so it ends with the supervisor.
+	_ = supervisor.SetReadDeadline(time.Now().Add(leaveWait))
+	_, _, _ = fdpass.Receive(supervisor)
+}
 
 // supervisorName is a socket that a supervisor holds for as long as it lives.
 func supervisorName(id string) string { return socketName(id) + "/supervisor" }
