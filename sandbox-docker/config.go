@@ -84,6 +84,10 @@ func (p *provider) configure(r *spawn.Record, limits driver.Limits, g *guest, o 
 	host.AutoRemove, host.Runtime, host.ReadonlyRootfs = !r.Keep, p.opts.Runtime, p.opts.ReadOnlyRoot
 	if r.Network == driver.NetworkOpen {
 		host.NetworkMode = container.NetworkMode(cmp.Or(p.opts.Network, "bridge"))
+	} else if !p.podman.Load() && !p.opts.ReadOnlyRoot && p.opts.Runtime == "" {
+		// The runtime still makes a namespace with a loopback. This spares Docker's
+		// own network code, which is slow and can deadlock in 20.10.
+		config.NetworkDisabled = true
 	}
 	host.PidsLimit = new(int64(cmp.Or(limits.Processes, driver.DefaultProcesses)) + driver.GuestThreads)
 	host.Memory, host.MemorySwap = limits.Memory, limits.Memory

@@ -49,6 +49,7 @@ func TestConformance(t *testing.T) {
 		cfg := r.suite()
 		cfg.NewProvider = func(t *testing.T) *sandbox.Provider { return r.with(t).provider(Options{}) }
 		cfg.Owner = &sandboxtest.Owner{URL: "docker:?pull=never&host=" + r.host}
+		cfg.Thorough = true
 		sandboxtest.Run(r.T, cfg)
 	})
 }

@@ -27,8 +27,9 @@ type provider struct {
 	*engine
 	opts  Options
 	links links
-	turns gate
-	locks locks
+	// turns and endings spare the engine a storm of starts or of exits.
+	turns, endings gate
+	locks          locks
 }
 
 var _ driver.Provider = (*provider)(nil)
@@ -205,12 +206,38 @@ func (b *box) create(ctx context.Context, spec driver.Spec, g *guest) (driver.Sa
 		return nil, err
 	}
 	sb, err := b.greet(ctx, conn, spec.Mounts, !b.Keep)
-	if err == nil && g.img.arch != g.arch {
+	if err != nil {
+		return nil, err
+	}
+	if g.img.arch != g.arch {
 		if err = checkEmulation(ctx, sb, g); err != nil {
 			sb.Client.Close()
+			return nil, err
 		}
 	}
-	return sb, err
+	return paced{sb, b.endings}, nil
+}
+
+// A paced sandbox waits its turn to end, as the guest's exit sets the engine to work.
+type paced struct {
+	*spawn.Sandbox
+	endings gate
+}
+
+func (s paced) Close() error {
+	ctx, cancel := spawn.Cleanup(context.Background())
+	defer cancel()
+	if s.Temporary && s.endings.enter(ctx) == nil {
+		defer s.endings.leave()
+	}
+	return s.Sandbox.Close()
+}
+
+func (s paced) Destroy(ctx context.Context) error {
+	if s.endings.enter(ctx) == nil {
+		defer s.endings.leave()
+	}
+	return s.Sandbox.Destroy(ctx)
 }
 
 // launch makes and starts the container.

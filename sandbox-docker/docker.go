@@ -25,7 +25,7 @@ import (
 // DefaultImage is Debian with bash, git and curl.
 const DefaultImage = "docker.io/library/buildpack-deps:bookworm-scm"
 
-// DefaultCreates is how many sandboxes a provider makes at a time.
+// DefaultCreates is how many sandboxes a provider makes, or ends, at a time.
 const DefaultCreates = 8
 
 // A PullPolicy says when an image is fetched from its registry.
@@ -160,7 +160,8 @@ func New(opts Options) (*sandbox.Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &provider{engine: e, opts: opts, turns: make(gate, cmp.Or(opts.Creates, DefaultCreates)), links: newLinks(opts.Dir, at)}
+	most := cmp.Or(opts.Creates, DefaultCreates)
+	p := &provider{engine: e, opts: opts, turns: make(gate, most), endings: make(gate, most), links: newLinks(opts.Dir, at)}
 	if opts.Container != "" {
 		return sandbox.NewProvider(visitor{p}), nil
 	}

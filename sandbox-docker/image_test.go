@@ -207,3 +207,13 @@ func TestAnImageForAnotherCPU(t *testing.T) {
 		oneLineError(r, err, errors.ErrUnsupported, "s390x", "QEMU")
 	})
 }
+
+func TestTheLoopbackHasItsNames(t *testing.T) {
+	onEngines(t, func(r rig) {
+		for _, readOnly := range []bool{false, true} {
+			sb := r.create(r.provider(Options{ReadOnlyRoot: readOnly}), sandbox.Spec{Image: debian})
+			require.Equal(r, "lo", r.sh(sb, "ls /sys/class/net"))
+			require.Regexp(r, `^(::1|127\.0\.0\.1)\s`, r.sh(sb, "getent hosts localhost"))
+		}
+	})
+}

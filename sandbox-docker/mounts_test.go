@@ -65,7 +65,7 @@ func TestMountPathsStayText(t *testing.T) {
 				continue
 			}
 			require.NoError(r, err)
-			require.Equal(r, "xs", r.sh(sb, "cat */f */hidden /sa*; touch /ta*/f && ! touch */f"))
+			require.Equal(r, "xs", r.sh(sb, "cat */f */hidden /sa*; ! touch */f && cd /ta* && touch f"))
 		}
 	})
 }

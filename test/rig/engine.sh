@@ -32,6 +32,9 @@ serve() {
 
 replaced() { [[ $(<"$D/daemon.pid") != "$1" ]]; }
 restart() {
+	# Other tests of this engine hold a shared lock meanwhile.
+	exec 9<"$D/rig"
+	flock 9
 	local old
 	old=$(<"$D/daemon.pid")
 	in_box bash -c "kill -TERM $old"

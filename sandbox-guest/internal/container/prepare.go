@@ -31,6 +31,7 @@ func prepare(setup *wire.Setup) (serve.Place, error) {
 	}
 	if isOurs(&setup.Info) {
 		makeTempDir(place.TempDir, setup.Info.Mounts)
+		nameLoopback()
 	}
 	if unix.Access(place.TempDir, unix.W_OK) != nil {
 		place.TempDir = "/dev/shm"

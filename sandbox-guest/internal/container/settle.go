@@ -35,17 +35,25 @@ func makeTempDir(dir string, mounts []driver.Mount) {
 	}
 }
 
+// nameLoopback fills the hosts file that Docker leaves empty when it sets up no network.
+func nameLoopback() {
+	const name = "/etc/hosts"
+	if info, err := os.Lstat(name); err != nil || !info.Mode().IsRegular() || info.Size() > 0 || slices.Contains(mountPoints(), name) {
+		return
+	}
+	host, _ := os.Hostname()
+	_ = os.WriteFile(name, []byte("127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t"+host+"\n"), 0o644) // only names depend on it
+}
+
 // settle gives the user a workspace, a home and the volumes.
 func settle(info *driver.Info, user *account.User, tempDir string) error {
-	s := settler{user: user}
+	s := settler{user: user, kinds: map[string]driver.MountKind{}}
 	for _, m := range info.Mounts {
-		if m.Kind == driver.MountHost {
-			s.hostMounts = append(s.hostMounts, resolve(m.Target))
-		}
+		s.kinds[resolve(m.Target)] = m.Kind
 	}
 	err := s.makeDir(info.Workspace)
 	if err == nil && isOurs(info) {
-		err = s.takeWorkspace(info)
+		err = s.takeWorkspace(info.Workspace)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot make the workspace: %w", err)
@@ -72,8 +80,9 @@ func settle(info *driver.Info, user *account.User, tempDir string) error {
 }
 
 type settler struct {
-	user       *account.User
-	hostMounts []string
+	user *account.User
+	// kinds are those of the mounts, by where their targets lead.
+	kinds map[string]driver.MountKind
 }
 
 // ownerOf tells whose dir is, unless it is the host's, is open to all anyway,
@@ -86,8 +95,14 @@ func (s settler) ownerOf(dir string) (uid int, mayTake bool) {
 	return int(st.Uid), !s.onHost(dir)
 }
 
-func (s settler) onHost(dir string) bool {
-	return slices.ContainsFunc(s.hostMounts, func(mount string) bool { return driver.Within(mount, dir) })
+func (s settler) onHost(dir string) bool { return s.kindAt(dir) == driver.MountHost }
+
+// kindAt returns the kind of the innermost mount that holds dir, if any.
+func (s settler) kindAt(dir string) driver.MountKind {
+	for s.kinds[dir] == "" && dir != path.Dir(dir) {
+		dir = path.Dir(dir)
+	}
+	return s.kinds[dir]
 }
 
 func (s settler) takeFromRoot(dir string) {
@@ -112,11 +127,9 @@ func (s settler) makeDir(dir string) error {
 
 // takeWorkspace hands over what the image has there. The directory itself comes
 // last, so that the next start finishes what a crash interrupts.
-func (s settler) takeWorkspace(info *driver.Info) error {
-	top := info.Workspace
+func (s settler) takeWorkspace(top string) error {
 	previous, ok := s.ownerOf(top)
-	inVolume := slices.ContainsFunc(info.Mounts, func(m driver.Mount) bool { return m.Kind == driver.MountVolume && driver.Within(m.Target, top) })
-	if !ok || previous == s.user.UID || inVolume {
+	if !ok || previous == s.user.UID || s.kindAt(top) == driver.MountVolume {
 		return nil
 	}
 	points := mountPoints()
