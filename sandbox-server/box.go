@@ -121,7 +121,11 @@ func (b *box) forget() error {
 	if in.stop(); in.unowned != nil {
 		in.unowned.Stop()
 	}
-	in.wire.Close()
+	if b.tenant.server.draining.Load() {
+		in.wire.CloseWith(errDraining.Error())
+	} else {
+		in.wire.Close()
+	}
 	if in.link == nil {
 		return nil
 	}

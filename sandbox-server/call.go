@@ -165,20 +165,18 @@ func decode(data []byte, v any, strict bool) error {
 	return nil
 }
 
-func marshal(v any) ([]byte, error) {
-	var buf bytes.Buffer
-	e := json.NewEncoder(&buf)
+func newEncoder(w io.Writer) *json.Encoder {
+	e := json.NewEncoder(w)
 	e.SetEscapeHTML(false)
-	err := e.Encode(v)
-	return buf.Bytes(), err
+	return e
 }
 
 func (c *call) json(status int, v any) error {
-	data, err := marshal(v)
-	if err != nil {
+	var buf bytes.Buffer
+	if err := newEncoder(&buf).Encode(v); err != nil {
 		return err
 	}
-	return c.send(status, httpapi.TypeJSON, data)
+	return c.send(status, httpapi.TypeJSON, buf.Bytes())
 }
 
 func (c *call) send(status int, mediaType string, data []byte) error {

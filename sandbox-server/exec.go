@@ -3,8 +3,10 @@ package server
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -15,6 +17,8 @@ import (
 
 const (
 	maxOutput = 16 << 20
+	// eventPiece is the most output in one line of a stream.
+	eventPiece = 24 << 10
 	// heartbeat keeps proxies from closing the stream of a quiet command.
 	heartbeat = 10 * time.Second
 )
@@ -73,8 +77,9 @@ type events struct {
 	encode func([]byte) string
 	text   bool
 
-	mu   sync.Mutex
-	over bool
+	mu    sync.Mutex
+	lines *json.Encoder // nil before the first
+	over  bool
 }
 
 func (e *events) run(sb *sandbox.Sandbox, cmd sandbox.Cmd) error {
@@ -108,15 +113,12 @@ func (e *events) run(sb *sandbox.Sandbox, cmd sandbox.Cmd) error {
 
 func (e *events) send(event httpapi.Event) error {
 	w := &e.call.w
-	if w.status == 0 {
+	if e.lines == nil {
+		e.lines = newEncoder(w)
 		w.Header().Set("Content-Type", httpapi.TypeEvents)
 		w.Header().Set("X-Accel-Buffering", "no") // for nginx
 	}
-	line, err := marshal(event)
-	if err == nil {
-		_, err = w.Write(line)
-	}
-	if err != nil {
+	if err := e.lines.Encode(event); err != nil {
 		return err
 	}
 	return w.flush()
@@ -132,16 +134,18 @@ type output struct {
 func (o *output) Write(p []byte) (int, error) {
 	o.events.mu.Lock()
 	defer o.events.mu.Unlock()
-	data := p
-	if len(o.rest) > 0 {
-		data = append(o.rest, p...)
+	for piece := range slices.Chunk(p, eventPiece) {
+		o.rest = append(o.rest, piece...)
+		end := len(o.rest)
+		if o.events.text {
+			end = wholeRunes(o.rest)
+		}
+		if err := o.send(o.rest[:end]); err != nil {
+			return 0, err
+		}
+		o.rest = append(o.rest[:0], o.rest[end:]...)
 	}
-	end := len(data)
-	if o.events.text {
-		end = wholeRunes(data)
-	}
-	o.rest = bytes.Clone(data[end:])
-	return len(p), o.send(data[:end])
+	return len(p), nil
 }
 
 func (o *output) send(data []byte) error {

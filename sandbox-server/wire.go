@@ -5,15 +5,11 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/coder/websocket"
 
 	"github.com/sandseam/sandseam/sandbox/wire"
 )
-
-// minGrace keeps a session's keepalives, which come several times a grace period, cheap.
-const minGrace = 100 * time.Millisecond
 
 // wire hands a connection to the sandbox's wire server. It starts nothing, as
 // the client may only be redialling.
@@ -47,6 +43,16 @@ type socket struct {
 	ws *websocket.Conn
 }
 
+// Read drops what comes with an error: of a frame that was cut, the library
+// returns bytes that are still masked. A resumed session sends them again.
+func (s socket) Read(p []byte) (int, error) {
+	n, err := s.ReadWriter.Read(p)
+	if err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
 func (s socket) Close() error { return s.ws.CloseNow() }
 
 // admit decides on a new wire session.
@@ -57,8 +63,8 @@ func (t *tenant) admit(in *instance, hello wire.Hello) (wire.Service, error) {
 		return wire.Service{}, errDraining
 	case hello.Grace > most:
 		return wire.Service{}, refuse("--max-grace", "a grace of more than %v", most)
-	case hello.Grace != 0 && hello.Grace < minGrace:
-		return wire.Service{}, invalid("the grace must be 0, or at least %v", minGrace)
+	case hello.Grace < 0:
+		return wire.Service{}, invalid("the grace cannot be negative")
 	case owner && in.unowned == nil:
 		return wire.Service{}, invalid("only a sandbox made with attach can have an owner")
 	}

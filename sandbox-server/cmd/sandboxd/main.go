@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -75,6 +76,7 @@ func run(ctx context.Context, cfg *config, stdout, stderr io.Writer) (err error)
 		Handler: handler, ReadHeaderTimeout: min(cfg.Limits.Stall, 10*time.Second), IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
+	debug.FreeOSMemory() // installing the guest leaves more garbage than serving makes
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(listener) }()
 	fmt.Fprintln(stdout, "sandboxd listening on", address)
