@@ -68,6 +68,22 @@ func TestMasksAreRefusedWhereInitCouldSeeThrough(t *testing.T) {
 	})
 }
 
+func TestAMasksParentsCannotBeRenamed(t *testing.T) {
+	onEachServer(t, func(t *testing.T, r *rig) {
+		dir := usersDir(t)
+		require.NoError(t, errors.Join(os.Mkdir(dir+"/conf", 0o755), os.WriteFile(dir+"/conf/key", []byte("secret"), 0o644)))
+		mask := func(target string) sandbox.Mount { return sandbox.Mount{Kind: sandbox.MountMask, Target: target} }
+		sb := create(t, r.provider(t, Options{}), sandbox.Spec{Mounts: []sandbox.Mount{
+			{Source: dir, Target: "p", Writable: true}, mask("p/conf/key"), mask("/etc/inittab"),
+			mask("absent"), {Kind: sandbox.MountSecret, Target: "absent/token", Data: []byte("given")},
+		}})
+		for _, name := range []string{"p/conf", "/etc"} {
+			assert.ErrorContains(t, sb.Rename(t.Context(), name, name+"2"), "busy", name)
+		}
+		assert.Equal(t, "given", sh(t, sb, "cat p/conf/key /etc/inittab absent/token"))
+	})
+}
+
 func TestWrittenFilesBelongToTheHostsUser(t *testing.T) {
 	onEachServer(t, func(t *testing.T, r *rig) {
 		p := r.provider(t, Options{})

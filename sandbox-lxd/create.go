@@ -20,7 +20,7 @@ const concurrentCreates = 8
 
 // undoWait is how long a cancelled Create gives the server to finish a step, so
 // that it can be undone. Prune finds what comes of a longer one.
-const undoWait = 20 * time.Second
+const undoWait = 2 * time.Minute
 
 func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
 	select {

@@ -81,7 +81,32 @@ func (p *Plan) overlayRoot(user *account.User, own string) error {
 		return err
 	}
 	// Unlike a local sandbox's, this root stays writable.
-	return cmp.Or(r.seal(), os.NewSyscallError("mount_setattr", unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})))
+	return cmp.Or(r.seal(), os.NewSyscallError("mount_setattr", unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})), r.pinOnRoot())
+}
+
+// pinOnRoot holds in place the parents of masks and read-only mounts that seal
+// passes over for being on the root's device. Here that is writable, and may be
+// the device of host mounts and volumes too.
+func (r *rootFS) pinOnRoot() error {
+	for _, it := range r.asked {
+		if !it.mask && (it.tree == 0 || unix.Access(it.target, unix.W_OK) != unix.EROFS) {
+			continue
+		}
+		for dir := path.Dir(it.target); dir != "/"; dir = path.Dir(dir) {
+			var st unix.Statx_t
+			if !r.isOurs(path.Dir(dir)) || unix.Statx(unix.AT_FDCWD, dir, 0, 0, &st) != nil || st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+				continue
+			}
+			tree, err := cloneTree(dir, 0)
+			if err == nil {
+				err = attach(tree, dir)
+			}
+			if err != nil {
+				return fmt.Errorf("cannot hold %s in place: %w", dir, err)
+			}
+		}
+	}
+	return nil
 }
 
 // awaitResolver returns the directory below /run that resolv.conf leads to, if
