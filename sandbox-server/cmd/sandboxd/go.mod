@@ -10,6 +10,7 @@ require (
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-server v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1
 )
 
 require (
@@ -40,6 +41,7 @@ require (
 	go.opentelemetry.io/otel v1.35.0 // indirect
 	go.opentelemetry.io/otel/metric v1.35.0 // indirect
 	go.opentelemetry.io/otel/trace v1.35.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
 	golang.org/x/crypto v0.62.0 // indirect
 	golang.org/x/sys v0.51.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
