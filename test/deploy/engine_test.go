@@ -6,6 +6,7 @@ package deploy
 import (
 	"context"
 	"crypto/rand"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -114,9 +115,17 @@ func (e *engine) dial(_ context.Context, _, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	near, far := net.Pipe()
 	cmd := e.command("docker", "exec", "--interactive", e.relay, "busybox", "nc", host, port)
-	cmd.Stdin, cmd.Stdout = far, far
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	near, far := net.Pipe()
+	cmd.Stdout = far
+	go func() {
+		defer stdin.Close()
+		_, _ = io.Copy(stdin, far)
+	}()
 	go func() {
 		defer far.Close()
 		_ = cmd.Run() // shows as a closed connection

@@ -8,6 +8,7 @@ import (
 	"compress/gzip"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"path"
 	"strings"
@@ -27,7 +28,7 @@ const (
 
 func TestImage(t *testing.T) {
 	e := newEngine(t)
-	image := e.build(t)
+	image, git := e.build(t), e.gitServer(t)
 
 	t.Run("has no default token, and no default of plain HTTP", func(t *testing.T) {
 		assert.Equal(t, "sandboxd "+version, e.docker(t, "run", "--rm", image, "--version"))
@@ -37,12 +38,13 @@ func TestImage(t *testing.T) {
 			assert.Contains(t, string(out), remedy)
 		}
 	})
-	t.Run("docker run", func(t *testing.T) { testRun(t, e, image) })
+	t.Run("docker run", func(t *testing.T) { testRun(t, e, image, git) })
 	t.Run("compose", func(t *testing.T) { testCompose(t, e, image) })
+	t.Run("systemd", func(t *testing.T) { testUnit(t, e, image, git) })
 }
 
-func testRun(t *testing.T, e *engine, image string) {
-	token, volume, git := rand.Text(), unique(), e.gitServer(t)
+func testRun(t *testing.T, e *engine, image, git string) {
+	token, volume := rand.Text(), unique()
 	e.afterwards(t, "volume", "rm", volume)
 	start := func(port string, flags ...string) daemon {
 		return e.await(t, e.start(t, append([]string{
@@ -70,7 +72,7 @@ func testRun(t *testing.T, e *engine, image string) {
 		assert.Equal(d, bytes.Repeat(content, 2), post[httpapi.PlainFile](d, "/one/get", httpapi.PlainGet{Path: "/twice"}).Content)
 	})
 	d.run("git seed", func(d daemon) {
-		post[httpapi.PlainDone](d, "/cloned/seed", httpapi.PlainSeed{Git: "http://" + git + "/cgi-bin/git/project"})
+		post[httpapi.PlainDone](d, "/cloned/seed", httpapi.PlainSeed{Git: gitURL(git)})
 		assert.Equal(d, "from git\nFirst", d.sh("cloned", "cat README && git status --short && git log --format=%s"))
 	})
 	d.run("tarball seed", func(d daemon) {
@@ -88,20 +90,19 @@ func testRun(t *testing.T, e *engine, image string) {
 
 	d.run("SIGTERM lets a command finish", func(d daemon) {
 		workspace := d.sh("last", "echo before >log; pwd")
-		replied := make(chan []byte, 1)
+		replied := make(chan string, 1)
 		go func() {
 			_, reply, err := d.send(http.MethodPost, "/last/exec", httpapi.PlainExec{
 				Command: "touch began; until [ -e go ]; do sleep 0.05; done; echo during | tee -a log",
 			})
-			assert.NoError(d, err)
-			replied <- reply
+			replied <- fmt.Sprintf("%s, %v", reply, err)
 		}()
 		d.sh("last", "until [ -e began ]; do sleep 0.05; done")
 		e.docker(d.T, "kill", "--signal", "TERM", d.container)
 		e.awaitLog(d.T, d.container, "shutting down")
 		// The container may end before this exec has reported its status.
 		_ = e.command("docker", "exec", d.container, "touch", workspace+"/go").Run()
-		assert.Contains(d, string(<-replied), `"stdout":"during\n"`)
+		assert.Contains(d, <-replied, `"stdout":"during\n"`)
 		assert.Equal(d, "0", e.docker(d.T, "wait", d.container))
 		assert.NotContains(d, e.logs(d.container), token)
 		assert.NotContains(d, e.logs(d.container), `"level":"ERROR"`)
@@ -148,6 +149,10 @@ func checkSessions(d daemon) {
 	d.expect(http.StatusForbidden, http.MethodPost, "/bob/get", httpapi.PlainGet{Path: "/link"})
 	d.expect(http.StatusNotFound, http.MethodPost, "/bob/get", httpapi.PlainGet{Path: workspace + "/private"})
 	assert.Equal(d, canary, d.sh("alice", "cat private"))
+
+	sleeper := d.sh("bob", "sleep 600 >/dev/null 2>&1 & echo $!")
+	d.denied("alice", "cat /proc/"+sleeper+"/environ")
+	d.denied("alice", "ls /proc/"+sleeper+"/cwd/")
 }
 
 // commandLines passes over a process that ends meanwhile.
@@ -167,6 +172,8 @@ func checkToken(d daemon) {
 	assert.NotContains(d, seen, d.token)
 	assert.NotContains(d, d.engine.docker(d.T, "inspect", d.container), d.token)
 }
+
+func gitURL(server string) string { return "http://" + server + "/cgi-bin/git/project" }
 
 // gitServer serves one repository by git's own CGI program, and returns its address.
 func (e *engine) gitServer(t *testing.T) string {
