@@ -187,7 +187,7 @@ func (c client) dial(ctx context.Context, name string) (io.ReadWriteCloser, erro
 	if err != nil {
 		return nil, err
 	}
-	return socket{websocket.NetConn(context.Background(), ws, websocket.MessageBinary), ws}, nil
+	return httpapi.Stream(ws, websocket.MessageBinary), nil
 }
 
 // greet returns a wire client, and its first connection.

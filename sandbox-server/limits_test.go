@@ -3,7 +3,6 @@ package server
 import (
 	"bufio"
 	"context"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -55,11 +54,15 @@ func TestQuotasAreEachTenantsOwn(t *testing.T) {
 
 func TestWireSessionsCountAsRequests(t *testing.T) {
 	r := rigWithBox(t, Options{Limits: Limits{Requests: 3}})
-	for i := range 3 {
-		r.server.tenants["alice"].requests.give(1) // room for the greeting's own request
-		r.connect("box", wire.Hello{Token: fmt.Sprint(i)})
-		r.server.tenants["alice"].requests.give(-1)
-	}
+	r.connect("box", wire.Hello{Token: "1"})
+	r.connect("box", wire.Hello{Token: "2"})
+	w, conn, err := r.greet("box", wire.Hello{Token: "3", Grace: time.Minute})
+	require.NoError(t, err)
+	_, _, err = r.greet("box", wire.Hello{Token: "4"})
+	require.ErrorIs(t, err, driver.ErrNoCapacity)
+	conn.Close()
+	_, err = w.Processes(t.Context())
+	require.NoError(t, err, "a session resumes at the limit too")
 	r.do("GET /healthz", "").is(429)
 	r.bob.do("GET /healthz", "").is(200)
 }

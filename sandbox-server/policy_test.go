@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,6 +38,7 @@ func TestASpecCannotReachTheHostByDefault(t *testing.T) {
 	} {
 		r.do("POST "+boxes, spec).is(400)
 	}
+	r.do("POST "+boxes, `{"mounts": [`+strings.Repeat("{},", maxObjects)+`{}]}`).is(400, "braces")
 	assert.Empty(t, r.mock.Calls(mock.OpCreate))
 	r.create(`{"name": "box", "keep": true, "isolation": "namespace", "network": "none"}`)
 	r.do("POST "+boxes+"/box/open", `{"secrets": `+secret+`}`).is(403)

@@ -29,7 +29,7 @@ type route struct {
 	query []string
 	// streams reports whether a request's body is too large to hold in memory.
 	streams func(*http.Request) bool
-	// resumes marks the route that goes on during a shutdown.
+	// resumes marks the route that goes on during a shutdown, and at the limit of requests.
 	resumes bool
 }
 
@@ -121,16 +121,18 @@ func (c *call) admit(rt *route) error {
 	if rt.method == "" {
 		return rt.handle(c)
 	}
+	slots := &t.greetings
 	if !rt.resumes {
 		if err := s.begin(); err != nil {
 			return err
 		}
 		defer s.end()
+		slots = &t.requests
 	}
-	if err := t.requests.take(1); err != nil {
+	if err := slots.take(1); err != nil {
 		return err
 	}
-	defer t.requests.give(1)
+	defer slots.give(1)
 	if err := c.parseQuery(rt); err != nil {
 		return err
 	}

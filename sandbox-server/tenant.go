@@ -25,7 +25,7 @@ type tenant struct {
 	name   string
 	keys   keyring
 
-	sandboxes, commands, requests, memory, clones quota
+	sandboxes, commands, requests, greetings, memory, clones quota
 
 	mu    sync.Mutex
 	boxes map[string]*box // those that hold a sandbox, or that someone is at
@@ -38,6 +38,7 @@ func newTenant(s *Server, config Tenant) *tenant {
 		sandboxes: quota{what: "sandboxes", most: int64(cmp.Or(config.Sandboxes, l.Sandboxes))},
 		commands:  quota{what: "running commands", most: int64(cmp.Or(config.Commands, l.Commands))},
 		requests:  quota{what: "requests and wire sessions", most: int64(l.Requests)},
+		greetings: quota{what: "wire connections that have yet to greet", most: int64(l.Requests)},
 		memory:    quota{what: "bytes in JSON bodies under way", most: max(l.Body, heldBodies*l.Body)},
 		clones:    quota{what: "git seeds under way", most: maxClones},
 	}
@@ -120,7 +121,7 @@ func (t *tenant) reconcile(ctx context.Context, snap snapshot, limit int) driver
 				_ = b.forget() // it is gone already
 			}
 			if exists {
-				item.Reason, removed = b.review(ctx, l, len(report.Removed) < limit)
+				item.Reason, removed = b.review(ctx, l, len(report.Removed) < limit && ctx.Err() == nil)
 			}
 			return nil
 		})
@@ -138,6 +139,11 @@ func (b *box) review(ctx context.Context, l listed, mayDestroy bool) (reason str
 	if b.held == nil {
 		b.tenant.sandboxes.used.Add(1)
 		b.hold(l.record, l.info.Keep)
+	}
+	if link := b.held.link; link != nil && l.info.State == driver.StateStopped {
+		// The next use has to find out, even if it was paused when it stopped.
+		link.paused.Store(false)
+		link.checked.Store(nil)
 	}
 	switch b.held.rest(); {
 	case !l.info.Expires.IsZero() && time.Now().After(l.info.Expires):

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"net/http"
 
@@ -9,9 +10,21 @@ import (
 	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
 )
 
+// maxObjects is far above what a valid body has, in its texts too.
+const maxObjects = 100_000
+
+// decodeMounts is decode for a body with mounts, each of which takes thirty
+// times more memory than the "{}" that can stand for it.
+func (c *call) decodeMounts(v any) error {
+	if bytes.Count(c.data.bytes, []byte("{")) > maxObjects {
+		return invalid("bad body: it has more than %d opening braces", maxObjects)
+	}
+	return c.decode(v)
+}
+
 func (c *call) create() error {
 	var req httpapi.Spec
-	if err := c.decode(&req); err != nil {
+	if err := c.decodeMounts(&req); err != nil {
 		return err
 	}
 	if req.Attach && req.Keep {
@@ -49,7 +62,7 @@ func (c *call) describe(status int, sb *sandbox.Sandbox) error {
 
 func (c *call) open() error {
 	var req httpapi.Open
-	if err := c.decode(&req); err != nil {
+	if err := c.decodeMounts(&req); err != nil {
 		return err
 	}
 	secrets := httpapi.DriverMounts(req.Secrets)

@@ -5,8 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"net"
+	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -236,6 +239,15 @@ func TestIdleConnectionsCloseAndStoppedSessionsStartAgain(t *testing.T) {
 	})
 }
 
+func TestASandboxThatStoppedWhilePausedStartsAgain(t *testing.T) {
+	r := newRig(t, Options{})
+	r.create(`{"name": "box", "keep": true}`)
+	r.do("POST "+theBox+"/pause", "").is(204)
+	r.mock.Stop(r.backendName("box"))
+	r.do("GET "+theBox, "").is(200, `"stopped"`)
+	r.do("POST "+theBox+"/open", "").is(200, `"running"`)
+}
+
 func TestAnAttachedSandboxEndsWithItsOwners(t *testing.T) {
 	r := newRig(t, Options{})
 	r.create(`{"name": "box", "attach": true}`)
@@ -263,6 +275,35 @@ func TestAnAttachedSandboxEndsWithItsOwners(t *testing.T) {
 	r = newRig(t, Options{Limits: Limits{Owner: time.Millisecond}})
 	r.create(`{"attach": true}`)
 	r.awaitNoSandbox()
+}
+
+// A frame that is cut reaches the server in part, and still masked.
+func TestACutFrameLosesAndGarblesNothing(t *testing.T) {
+	r := rigWithBox(t, Options{})
+	var dials atomic.Int64
+	r.web.Client().Transport.(*http.Transport).DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return &fragile{conn, 300_000 + 7919*int(dials.Add(1))}, err
+	}
+	want := strings.Repeat("0123456789", 300_000)
+	w := r.connect("box", wire.Hello{Token: "1", Grace: time.Minute})
+	require.NoError(t, w.WriteFile(t.Context(), driver.WriteRequest{Path: driver.Path{Name: "f"}, Mode: 0o644}, strings.NewReader(want)))
+	assert.True(t, want == r.mock.Files(r.backendName("box"))["f"])
+	assert.Greater(t, dials.Load(), int64(3))
+}
+
+// fragile hangs up after some bytes, and lets them arrive.
+type fragile struct {
+	net.Conn
+	left int
+}
+
+func (f *fragile) Write(p []byte) (int, error) {
+	if f.left -= len(p); f.left >= 0 {
+		return f.Conn.Write(p)
+	}
+	_, _ = f.Conn.Write(p[:max(len(p)+f.left, 0)])
+	return len(p), f.Conn.(*net.TCPConn).CloseWrite()
 }
 
 func TestShutdownLetsCommandsFinish(t *testing.T) {

@@ -2,13 +2,13 @@ package server
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"strings"
 
 	"github.com/coder/websocket"
 
 	"github.com/sandseam/sandseam/sandbox/wire"
+	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
 )
 
 // wire hands a connection to the sandbox's wire server. It starts nothing, as
@@ -31,29 +31,11 @@ func (c *call) wire() error {
 		c.w.status = http.StatusBadRequest
 		return nil // Accept has answered
 	}
-	conn := socket{websocket.NetConn(context.Background(), ws, websocket.MessageBinary), ws}
+	conn := httpapi.Stream(ws, websocket.MessageBinary)
 	defer context.AfterFunc(c.ctx, func() { conn.Close() })()
 	_ = in.wire.Serve(conn) // its error has gone to the client
 	return nil
 }
-
-// A socket closes at once: the wire has said its own goodbye, or the peer is gone.
-type socket struct {
-	io.ReadWriter
-	ws *websocket.Conn
-}
-
-// Read drops what comes with an error: of a frame that was cut, the library
-// returns bytes that are still masked. A resumed session sends them again.
-func (s socket) Read(p []byte) (int, error) {
-	n, err := s.ReadWriter.Read(p)
-	if err != nil {
-		return 0, err
-	}
-	return n, nil
-}
-
-func (s socket) Close() error { return s.ws.CloseNow() }
 
 // admit decides on a new wire session.
 func (t *tenant) admit(in *instance, hello wire.Hello) (wire.Service, error) {
