@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -45,8 +46,17 @@ func (r rig) traces() (names []string) {
 	return names
 }
 
+// alone waits until no other package's tests use the engine.
+func (r rig) alone() {
+	lock, err := os.Open(r.file("rig"))
+	require.NoError(r, err)
+	r.Cleanup(func() { lock.Close() })
+	require.NoError(r, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+}
+
 // leavesNothing checks, when the test ends, the engine and the returned state directory.
 func (r rig) leavesNothing() (dir string) {
+	r.alone()
 	before, dir := r.traces(), r.TempDir()
 	r.Cleanup(func() {
 		assert.Subset(r, before, r.traces())
@@ -165,6 +175,7 @@ func TestProgramsFillTheSharedVolumeTogether(t *testing.T) {
 
 func TestAnImageCannotBringItsOwnGuest(t *testing.T) {
 	onEngines(t, func(r rig) {
+		r.alone()
 		r.dropGuest(true)
 		p := r.built("FROM sbx/busybox\nRUN mkdir /.sandseam && cp /bin/busybox /.sandseam/guest", Options{})
 		require.Contains(r, r.sh(r.create(p, sandbox.Spec{}), "readlink /.sandseam/guest"), "guest-")
@@ -282,6 +293,7 @@ func TestPrune(t *testing.T) {
 
 func TestTheUsersOwnContainersAreLeftAlone(t *testing.T) {
 	onEngines(t, func(r rig) {
+		r.alone()
 		p, ctx := r.provider(Options{}), r.Context()
 		// As if made from an image that was committed from a sandbox, now expired.
 		record := spawn.NewRecord(sandbox.Spec{Name: unique(), TTL: time.Nanosecond})

@@ -90,6 +90,20 @@ func TestAMountBelowAReadOnlyOneIsNeverWritable(t *testing.T) {
 	})
 }
 
+func TestAGuardedFileCannotBeMovedAway(t *testing.T) {
+	onEngines(t, func(r rig) {
+		dir, p := r.TempDir(), r.provider(Options{})
+		write(r.T, dir, map[string]string{"conf/key": "secret"})
+		for _, guard := range []sandbox.Mount{{Kind: sandbox.MountMask, Target: "conf/key"}, {Source: dir + "/conf/key", Target: "conf/key"}} {
+			mounts := []sandbox.Mount{{Source: dir, Target: "/workspace", Writable: true}, guard}
+			_, err := p.Create(r.Context(), sandbox.Spec{Mounts: mounts})
+			oneLineError(r, err, errors.ErrUnsupported, "rename /workspace/conf")
+			sb := r.create(p, sandbox.Spec{Mounts: append(mounts, sandbox.Mount{Source: dir + "/conf", Target: "conf", Writable: true})})
+			r.sh(sb, "! mv conf moved && ! mv conf/key moved && touch conf/other")
+		}
+	})
+}
+
 func TestMasksAddToTheEnginesOwn(t *testing.T) {
 	onEngines(t, func(r rig) {
 		p := r.provider(Options{})

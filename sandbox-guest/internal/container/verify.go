@@ -45,8 +45,31 @@ func verifyMounts(mounts []driver.Mount) error {
 		case m.Kind == driver.MountHost && !m.Writable || m.ReadOnly:
 			err = verifyReadOnly(target, mounts)
 		}
+		if err == nil && (m.Kind == driver.MountMask || m.Kind == driver.MountHost && !m.Writable) {
+			err = verifyPinned(target, mounts)
+		}
 		if err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// verifyPinned refuses to guard a host's file whose parent a command could rename,
+// which would take the file from under the guard at the next start.
+func verifyPinned(target string, mounts []driver.Mount) error {
+	if _, err := os.Stat(target); err != nil {
+		return nil //nolint:nilerr // there is nothing to guard
+	}
+	for _, m := range mounts {
+		if m.Kind != driver.MountHost || !m.Writable {
+			continue
+		}
+		top, points := resolve(m.Target), mountPoints()
+		for dir := filepath.Dir(target); dir != top && driver.Within(top, dir); dir = filepath.Dir(dir) {
+			if !slices.Contains(points, dir) && !readOnly(dir) {
+				return unsupported("a command could rename %s and so get at %s: give that directory a mount of its own too", dir, target)
+			}
 		}
 	}
 	return nil
