@@ -23,7 +23,7 @@ func TestConformance(t *testing.T) {
 	sandboxtest.ServeOwner()
 	onEachServer(t, func(t *testing.T, r *rig) {
 		t.Cleanup(func() { r.hasNoInstance(t) })
-		sandboxtest.Run(t, r.suite(t, false))
+		sandboxtest.Run(t, r.suite(false))
 	})
 }
 
@@ -39,13 +39,13 @@ func TestConformanceByHTTPS(t *testing.T) {
 		for _, name := range cases {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				assert.Empty(t, sandboxtest.Failures(t, r.suite(t, true), name))
+				assert.Empty(t, sandboxtest.Failures(t, r.suite(true), name))
 			})
 		}
 	})
 }
 
-func (r *rig) suite(t *testing.T, https bool) sandboxtest.Config {
+func (r *rig) suite(https bool) sandboxtest.Config {
 	var relays sync.Map
 	owner := "lxd:?" + url.Values{"grace": {grace.String()}, "socket": {r.socket()}}.Encode()
 	return sandboxtest.Config{

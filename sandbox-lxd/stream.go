@@ -149,7 +149,7 @@ func (m *messages) Read(p []byte) (int, error) {
 			m.current = r
 		}
 		n, err := m.current.Read(p)
-		if err == io.EOF { //nolint:errorlint // a message that is cut short wraps it
+		if err == io.EOF { // not errors.Is: a message that is cut short wraps it
 			m.current, err = nil, nil
 		}
 		if n > 0 || err != nil {
