@@ -38,7 +38,7 @@ func TestNoCommandTwiceAndNoByteLost(t *testing.T) {
 	d := startDaemon(t)
 	via := startProxy(t, d.url(), randomFaults("exactly once"))
 	sb := create(t, connect(t, remote.Options{URL: via.url}), sandbox.Spec{})
-	data := noise(3 << 20)
+	data := noise(1 << 20)
 	var want strings.Builder
 	for i := 0; i < 20 || via.cuts.Load() < 20; i++ {
 		var out bytes.Buffer

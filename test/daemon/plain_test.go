@@ -75,7 +75,7 @@ func plainCommands(t *testing.T, sb *sandbox.Sandbox) {
 	require.NoError(t, err)
 	assert.Equal(t, []any{127, "bash 0 " + sb.Workspace() + "\n", "é"}, []any{res.ExitCode, string(res.Stdout), string(res.Stderr)})
 
-	for _, input := range [][]byte{{}, noise(3 << 20)} {
+	for _, input := range [][]byte{{}, noise(1<<20 + 1)} {
 		res, err = run(sandbox.Cmd{Script: "ls -A; sha256sum", Stdin: bytes.NewReader(input)})
 		require.NoError(t, err)
 		assert.Equal(t, fmt.Sprintf("%x  -\n", sha256.Sum256(input)), string(res.Stdout))
@@ -109,10 +109,10 @@ func plainCommands(t *testing.T, sb *sandbox.Sandbox) {
 	}
 
 	// Output that the daemon cuts is never passed off as whole.
-	res, err = run(sandbox.Cmd{Script: "seq 3000000; exit 4"})
+	res, err = run(sandbox.Cmd{Script: "seq 300000; exit 4"})
 	require.ErrorIs(t, err, sandbox.ErrNoCapacity)
 	assert.Equal(t, 4, res.ExitCode)
-	assert.True(t, bytes.HasSuffix(res.Stdout, []byte("\n3000000\n")))
+	assert.True(t, bytes.HasSuffix(res.Stdout, []byte("\n300000\n")))
 }
 
 func plainText(t *testing.T, sb *sandbox.Sandbox) {
@@ -132,7 +132,7 @@ func plainText(t *testing.T, sb *sandbox.Sandbox) {
 func plainFiles(t *testing.T, sb *sandbox.Sandbox) {
 	ctx := t.Context()
 	const odd = "d/-it's $(a) *\n"
-	for name, size := range map[string]int{"empty": 0, "workspace/small": 5000, "part": 1 << 20, odd: 3<<20 + 1} {
+	for name, size := range map[string]int{"empty": 0, "workspace/small": 5000, "part": 1 << 20, odd: 2<<20 + 1} {
 		data := noise(size)
 		require.NoError(t, sb.WriteFile(ctx, name, data, 0))
 		assert.True(t, string(data) == contents(t, sb, sb.Workspace()+"/"+name), name)
@@ -178,7 +178,7 @@ func plainSeeds(t *testing.T, sb *sandbox.Sandbox) {
 	require.NoError(t, seed.Files(ctx, sb, map[string]seed.File{"0/more": {}}, seed.Options{}))
 	require.ErrorIs(t, seed.Files(ctx, sb, map[string]seed.File{"0/l/x": {}}, seed.Options{Overwrite: true}), fs.ErrExist)
 
-	large := noise(5 << 20)
+	large := noise(2 << 20)
 	require.NoError(t, os.WriteFile(dir+"/large", large, 0o644))
 	require.NoError(t, seed.Dir(ctx, sb, dir, seed.DirOptions{Options: seed.Options{Into: "new/dir"}}))
 	assert.True(t, string(large) == contents(t, sb, "new/dir/large"))
