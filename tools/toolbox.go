@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/shell"
 )
 
 // A Toolbox is the tools of one sandbox, and the state that they share. It is
@@ -18,6 +19,8 @@ type Toolbox struct {
 	opts   Options
 	tools  []Tool
 	policy policy
+	shell  *shell.Shell
+	saved  savedOutputs
 
 	// life ends at Close, and with it the calls under way.
 	life  context.Context
@@ -34,8 +37,12 @@ func New(sb *sandbox.Sandbox, opts Options) (*Toolbox, error) {
 	if sb == nil {
 		return nil, errors.New("tools: the sandbox is nil")
 	}
-	b := &Toolbox{opts: opts, sb: sb}
+	b := &Toolbox{opts: opts, sb: sb, shell: shell.New(sb)}
 	b.life, b.end = context.WithCancel(context.Background())
+	for _, add := range []func(){b.defineBash, b.defineJobs, b.defineRead, b.defineWrite, b.defineEdit, b.defineSearch, b.definePath} {
+		add()
+	}
+	b.onClose(b.removeSaved)
 	if err := b.setUpPolicy(); err != nil {
 		b.end()
 		return nil, fmt.Errorf("tools: %w", err)
@@ -106,4 +113,5 @@ func (b *Toolbox) swap(sb *sandbox.Sandbox) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sb = sb
+	b.shell.Move(sb)
 }

@@ -1,0 +1,101 @@
+package shell
+
+import (
+	_ "embed"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/sandseam/sandseam/sandbox"
+)
+
+// The code that saves the state. Which of the two runs is only known in the sandbox.
+var (
+	//go:embed bash.sh
+	bashSource string
+	//go:embed posix.sh
+	posixSource string
+)
+
+const (
+	// reserved starts the name of every variable and function of ours.
+	reserved = "__sandseam"
+	// pieceSize is under the 128 KiB that Linux allows in one variable.
+	pieceSize = 120 << 10
+	// maxDump bounds the state as the shell sends it, with its quoting.
+	maxDump = 2 * MaxState
+	// execAlias saves the state just before exec. A function would undo exec's redirections.
+	execAlias = `\alias exec='exec ${__sandseam_id:+$(__sandseam_early)}'`
+)
+
+var savers = sync.OnceValue(func() map[string]string {
+	var names strings.Builder
+	for _, c := range "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_" {
+		fmt.Fprintf(&names, `\${!%c@} `, c)
+	}
+	bash := strings.NewReplacer("@NAMES@", names.String(), "@LIMIT@", strconv.Itoa(maxDump)).Replace(bashSource)
+	return map[string]string{reserved + "_bash": compact(bash), reserved + "_sh": compact(posixSource)}
+})
+
+// compact drops comments and indentation, which every call would pay for.
+func compact(source string) string {
+	var b strings.Builder
+	for line := range strings.Lines(source) {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			b.WriteString(line + "\n")
+		}
+	}
+	return b.String()
+}
+
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+// markOf names the lines that carry a command's state. It is the same on every
+// run, so that a recording replays.
+func markOf(script string) string {
+	h := fnv.New64a()
+	h.Write([]byte(script))
+	return fmt.Sprintf("%016x", h.Sum64())
+}
+
+// wrap makes cmd start in st and, given a mark, save its state on the way out.
+// All but the command's text travels in variables, which no process list shows.
+func wrap(cmd sandbox.Cmd, st state, mark string, merge bool) sandbox.Cmd {
+	env := map[string]string{}
+	maps.Copy(env, cmd.Env)
+	var main strings.Builder
+	names := []string{reserved}
+	lost := `echo "the shell's directory is gone: starting in $PWD" >&2`
+	if mark != "" {
+		maps.Copy(env, savers())
+		names = append(names, reserved+"_bash", reserved+"_sh")
+		lost = reserved + "_say g"
+		fmt.Fprintf(&main, `__sandseam_id=%s; case ${BASH_VERSION-} in ''|[123].*|4.0.*) eval "$__sandseam_sh";; *) eval "$__sandseam_bash";; esac`+"\n", mark)
+	}
+	if merge {
+		main.WriteString("exec 2>&1\n")
+	}
+
+	text := st.script(cmd, lost)
+	if mark != "" {
+		text += execAlias
+	}
+	var pieces string
+	for piece := range slices.Chunk([]byte(text), pieceSize) {
+		name := reserved + "_" + strconv.Itoa(len(names))
+		env[name], names, pieces = string(piece), append(names, name), pieces+"$"+name
+	}
+	fmt.Fprintf(&main, "eval \"unset %s\n%s\"", strings.Join(names, " "), pieces)
+	env[reserved] = main.String()
+
+	// Bash counts eval's lines from the one on which its first argument ends.
+	cmd.Env, cmd.Script = env, `eval "$__sandseam"; eval '' `+quote(cmd.Script)
+	if mark != "" {
+		cmd.Script += `; { __sandseam_save && __sandseam_status=; } 2>/dev/null`
+	}
+	return cmd
+}
