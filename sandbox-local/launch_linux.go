@@ -54,7 +54,7 @@ func install(guest *spawn.Binary, program string) error {
 	if _, err := os.Stat(program); err == nil {
 		return nil
 	}
-	data, err := guest.Bytes()
+	content, err := guest.Open()
 	if err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func install(guest *spawn.Binary, program string) error {
 		return err
 	}
 	defer os.Remove(f.Name())
-	_, err = f.Write(data)
+	_, err = io.Copy(f, content)
 	if err = errors.Join(err, f.Chmod(0o755), f.Sync(), f.Close()); err != nil {
 		return err
 	}

@@ -32,7 +32,9 @@ var embedded embed.FS
 type Binary struct {
 	// SHA256 is that of the program, in hex.
 	SHA256 string
-	// Bytes returns the program, which the caller must not change.
+	// Open streams the program, for a caller that needs it once.
+	Open func() (io.Reader, error)
+	// Bytes returns the program, and keeps it in memory. The caller must not change it.
 	Bytes func() ([]byte, error)
 }
 
@@ -74,17 +76,23 @@ func loadEmbedded(name string) (*Binary, error) {
 	if err != nil {
 		return nil, errors.New("only amd64 and arm64 are built in")
 	}
-	return &Binary{SHA256: strings.TrimSpace(string(sum)), Bytes: sync.OnceValues(func() ([]byte, error) {
-		packed, err := embedded.ReadFile(name + ".gz")
+	return newBinary(strings.TrimSpace(string(sum)), func() (io.Reader, error) {
+		packed, err := embedded.Open(name + ".gz") // an embedded file needs no closing
 		if err != nil {
 			return nil, err
 		}
-		r, err := gzip.NewReader(bytes.NewReader(packed))
+		return gzip.NewReader(packed)
+	}), nil
+}
+
+func newBinary(sum string, open func() (io.Reader, error)) *Binary {
+	return &Binary{SHA256: sum, Open: open, Bytes: sync.OnceValues(func() ([]byte, error) {
+		r, err := open()
 		if err != nil {
 			return nil, err
 		}
 		return io.ReadAll(r)
-	})}, nil
+	})}
 }
 
 func loadFile(name string) (*Binary, error) {
@@ -93,7 +101,7 @@ func loadFile(name string) (*Binary, error) {
 		return nil, err
 	}
 	sum := sha256.Sum256(program)
-	return &Binary{SHA256: hex.EncodeToString(sum[:]), Bytes: func() ([]byte, error) { return program, nil }}, nil
+	return newBinary(hex.EncodeToString(sum[:]), func() (io.Reader, error) { return bytes.NewReader(program), nil }), nil
 }
 
 // FileName is a name under which b can be cached: no other build has it.

@@ -21,11 +21,11 @@ const (
 	MaxStreams = 8192
 
 	// window is how far a sender may be ahead of a stream's reader.
-	window = 4 << 20
+	window = 2 << 20
 	// A server may have little memory, so its windows start at firstWindow and
 	// grow only as they are read, by at most maxGrowth for all streams together.
 	firstWindow = MaxPayload * 3 / 2
-	maxGrowth   = 2 * window
+	maxGrowth   = 4 * window
 	// maxReason bounds a goodbye's text.
 	maxReason = 1 << 10
 	// overhead is charged to the window for each message, so that a flood of
