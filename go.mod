@@ -35,15 +35,21 @@ require (
 	go.opentelemetry.io/otel/metric v1.35.0 // indirect
 	go.opentelemetry.io/otel/trace v1.35.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/sys v0.51.0 // indirect
+	golang.org/x/text v0.45.0 // indirect
+	mvdan.cc/sh/v3 v3.15.0 // indirect
 )
 
 require (
 	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-http v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-mock v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/tools v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
+	pgregory.net/rapid v1.3.0
 )
 
 replace github.com/sandseam/sandseam/sandbox => ./sandbox
