@@ -3,7 +3,7 @@ __sandseam_names=
 set -f
 for __sandseam_n in $(set); do
 	__sandseam_n=${__sandseam_n%%=*}
-	case $__sandseam_n in '' | [0-9]* | *[!A-Za-z0-9_]* | __sandseam*) continue ;; esac
+	case $__sandseam_n in '' | [0-9]* | *[!A-Za-z0-9_]* | __sandseam* | OPTIND) continue ;; esac
 	eval "[ \"\${$__sandseam_n+x}\" ] && __sandseam_b$__sandseam_n=\$$__sandseam_n" || continue
 	__sandseam_names="$__sandseam_names $__sandseam_n"
 done
@@ -41,8 +41,7 @@ __sandseam_dump() {
 		elif [ \"\$$__sandseam_n\" = \"\$__sandseam_b$__sandseam_n\" ]; then __sandseam_same=\"\$__sandseam_same $__sandseam_n\"; fi
 		__sandseam_same=\"\$__sandseam_same __sandseam_b$__sandseam_n\""
 	done
-	# dash cannot unset OPTIND.
-	eval "unset ${__sandseam_same%% OPTIND *} ${__sandseam_same#* OPTIND } __sandseam_same __sandseam_names"
+	eval "unset $__sandseam_same __sandseam_same __sandseam_names"
 	set
 	export -p
 	echo "$1"

@@ -194,6 +194,9 @@ func (s state) putVariable(text string) {
 		return
 	}
 	name := words[len(words)-1]
+	if text == "export "+name {
+		return // dash still lists some variables after they were unset
+	}
 	bash := len(words) == 3 && words[0] == "declare"
 	if bash {
 		// A read-only variable could never be changed again.
