@@ -22,7 +22,7 @@ func TestLogsSayWhoRanWhatAndHoldNoSecret(t *testing.T) {
 	r.mock.OnPrefix("").Stdout("canary-output").Always()
 	r.do(run, `{"script": "one\n{\"msg\":\"forged\"} canary-env `+aliceToken+`", "env": {"B": "canary-env"}, "stdin": "canary-input"}`).is(200)
 	r.do("POST /box/exec", `{"command": "export C='canary '\\''plain'; two https://u:canary@a.test/r"}`).is(200)
-	_, err := r.connect("box", wire.Hello{Token: "canary-session"}).Run(t.Context(), driver.Cmd{Args: []string{"env", "D=canary arg", "three"}})
+	_, err := r.connect(wire.Hello{Token: "canary-session"}).Run(t.Context(), driver.Cmd{Args: []string{"env", "D=canary arg", "three"}})
 	require.NoError(t, err)
 	r.do("GET "+boxes+"/"+bobToken+"?token=canary", "").is(400)
 	client{t, r.web, "canary-wrong"}.do("GET /healthz", "").is(401)

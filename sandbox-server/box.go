@@ -83,12 +83,11 @@ func (b *box) find(id string) (*instance, error) {
 }
 
 // hold fills an empty box, whose sandbox has been counted.
-func (b *box) hold(r record, keep bool) *instance {
+func (b *box) hold(r record, keep bool) {
 	in := &instance{record: r, keep: keep, since: time.Now()}
 	in.ctx, in.stop = context.WithCancel(b.tenant.server.ctx)
 	in.wire.Admit = func(hello wire.Hello) (wire.Service, error) { return b.tenant.admit(in, hello) }
 	b.held = in
-	return in
 }
 
 func (b *box) connect(sb driver.Sandbox) {

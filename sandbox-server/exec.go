@@ -48,7 +48,7 @@ func (c *call) exec() error {
 	}
 	return c.use(func(sb *sandbox.Sandbox) error {
 		if req.Stream {
-			return (&events{call: c, encode: encode, text: !req.Base64}).run(sb, cmd)
+			return (&events{call: c, text: !req.Base64}).run(sb, cmd)
 		}
 		res, exit, err := c.run(sb, cmd)
 		if err != nil {
@@ -73,9 +73,8 @@ func (c *call) run(sb *sandbox.Sandbox, cmd sandbox.Cmd) (sandbox.Result, httpap
 // events streams a command. The status waits for the first line, so that a
 // command that cannot start gets an error's own.
 type events struct {
-	call   *call
-	encode func([]byte) string
-	text   bool
+	call *call
+	text bool
 
 	mu    sync.Mutex
 	lines *json.Encoder // nil before the first
@@ -111,7 +110,7 @@ func (e *events) run(sb *sandbox.Sandbox, cmd sandbox.Cmd) error {
 	return errors.Join(stdout.send(stdout.rest), stderr.send(stderr.rest), e.send(last))
 }
 
-func (e *events) send(event httpapi.Event) error {
+func (e *events) send(event any) error {
 	w := &e.call.w
 	if e.lines == nil {
 		e.lines = newEncoder(w)
@@ -148,15 +147,30 @@ func (o *output) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// send writes an [httpapi.Event], without the copy that its strings would take.
 func (o *output) send(data []byte) error {
-	switch {
-	case len(data) == 0:
+	if len(data) == 0 {
 		return nil
-	case o.stderr:
-		return o.events.send(httpapi.Event{Stderr: o.events.encode(data)})
 	}
-	return o.events.send(httpapi.Event{Stdout: o.events.encode(data)})
+	var value any = data // which JSON makes base64
+	if o.events.text {
+		value = rawText(data)
+	}
+	var event struct {
+		Stdout any `json:"stdout,omitempty"`
+		Stderr any `json:"stderr,omitempty"`
+	}
+	if o.stderr {
+		event.Stderr = value
+	} else {
+		event.Stdout = value
+	}
+	return o.events.send(event)
 }
+
+type rawText []byte
+
+func (t rawText) MarshalText() ([]byte, error) { return t, nil }
 
 // wholeRunes returns the length of p without a character that is cut at its end.
 func wholeRunes(p []byte) int {

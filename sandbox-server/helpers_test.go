@@ -203,9 +203,9 @@ func (c client) greet(name string, hello wire.Hello) (*wire.Client, io.Closer, e
 	return w, conn, err
 }
 
-func (c client) connect(name string, hello wire.Hello) *wire.Client {
+func (c client) connect(hello wire.Hello) *wire.Client {
 	c.t.Helper()
-	w, _, err := c.greet(name, hello)
+	w, _, err := c.greet("box", hello)
 	require.NoError(c.t, err)
 	return w
 }

@@ -36,7 +36,7 @@ func TestQuotasAreEachTenantsOwn(t *testing.T) {
 	<-hold.Reached()
 	r.do(run, `{"script": "quick"}`, "Idempotency-Key", "k").is(429)
 	r.do("POST /box/exec", `{"command": "quick"}`).is(429)
-	w := r.connect("box", wire.Hello{Token: "1"})
+	w := r.connect(wire.Hello{Token: "1"})
 	_, err := w.Run(t.Context(), driver.Cmd{Script: "quick"})
 	require.ErrorIs(t, err, driver.ErrNoCapacity)
 	_, err = w.Detach(t.Context(), driver.Cmd{Script: "quick"})
@@ -54,8 +54,8 @@ func TestQuotasAreEachTenantsOwn(t *testing.T) {
 
 func TestWireSessionsCountAsRequests(t *testing.T) {
 	r := rigWithBox(t, Options{Limits: Limits{Requests: 3}})
-	r.connect("box", wire.Hello{Token: "1"})
-	r.connect("box", wire.Hello{Token: "2"})
+	r.connect(wire.Hello{Token: "1"})
+	r.connect(wire.Hello{Token: "2"})
 	w, conn, err := r.greet("box", wire.Hello{Token: "3", Grace: time.Minute})
 	require.NoError(t, err)
 	_, _, err = r.greet("box", wire.Hello{Token: "4"})

@@ -10,7 +10,7 @@ import (
 	"github.com/sandseam/sandseam/sandbox/driver"
 )
 
-// Any, as an image or as a mount's path, allows all of them.
+// Any allows every image, or as a mount's path every path.
 const Any = "*"
 
 // A Policy says what a Spec from the network may ask for. The zero Policy allows

@@ -91,7 +91,10 @@ func TestAStreamKeepsCharactersWhole(t *testing.T) {
 	}
 	assert.True(t, stdout == "a€"+long+"\ufffd")
 	assert.Equal(t, "e", stderr)
-	assert.ErrorIs(t, last.Error, sandbox.ErrLost)
+	require.ErrorIs(t, last.Error, sandbox.ErrLost)
+
+	r.mock.On("bytes").Stdout("\xe2").Stderr("\xff")
+	r.do(run, `{"script": "bytes", "stream": true, "base64": true}`).is(200, `{"stdout":"4g=="}`+"\n"+`{"stderr":"/w=="}`)
 }
 
 func TestACommandEndsWithItsClient(t *testing.T) {
@@ -251,8 +254,8 @@ func TestASandboxThatStoppedWhilePausedStartsAgain(t *testing.T) {
 func TestAnAttachedSandboxEndsWithItsOwners(t *testing.T) {
 	r := newRig(t, Options{})
 	r.create(`{"name": "box", "attach": true}`)
-	first, second := r.connect("box", wire.Hello{Token: "1", Owner: true}), r.connect("box", wire.Hello{Token: "2", Owner: true})
-	visitor := r.connect("box", wire.Hello{Token: "3", Grace: time.Minute})
+	first, second := r.connect(wire.Hello{Token: "1", Owner: true}), r.connect(wire.Hello{Token: "2", Owner: true})
+	visitor := r.connect(wire.Hello{Token: "3", Grace: time.Minute})
 	assert.Equal(t, "box", visitor.Info().Name)
 	assert.Empty(t, visitor.Info().Labels)
 	first.Close()
@@ -286,7 +289,7 @@ func TestACutFrameLosesAndGarblesNothing(t *testing.T) {
 		return &fragile{conn, 300_000 + 7919*int(dials.Add(1))}, err
 	}
 	want := strings.Repeat("0123456789", 300_000)
-	w := r.connect("box", wire.Hello{Token: "1", Grace: time.Minute})
+	w := r.connect(wire.Hello{Token: "1", Grace: time.Minute})
 	require.NoError(t, w.WriteFile(t.Context(), driver.WriteRequest{Path: driver.Path{Name: "f"}, Mode: 0o644}, strings.NewReader(want)))
 	assert.True(t, want == r.mock.Files(r.backendName("box"))["f"])
 	assert.Greater(t, dials.Load(), int64(3))
@@ -311,7 +314,7 @@ func TestShutdownLetsCommandsFinish(t *testing.T) {
 	holds := []*mock.Hold{mock.NewHold(), mock.NewHold()}
 	r.mock.On("http").Wait(holds[0]).Exit(4)
 	r.mock.On("wire").Wait(holds[1]).Exit(5)
-	answered, w := r.later(t.Context(), run, `{"script": "http"}`), r.connect("box", wire.Hello{Token: "1", Grace: time.Minute})
+	answered, w := r.later(t.Context(), run, `{"script": "http"}`), r.connect(wire.Hello{Token: "1", Grace: time.Minute})
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		exit, err := w.Run(t.Context(), driver.Cmd{Script: "wire"})

@@ -40,7 +40,7 @@ func (s *stream[T]) Read(p []byte) (n int, err error) {
 			}
 			s.message = message
 		}
-		if n, err = s.message.Read(p); err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut
+		if n, err = s.message.Read(p); err == io.EOF { // a wrapped EOF is a cut
 			s.message = nil
 		} else if err != nil {
 			return 0, err // what came of a frame that was cut is still masked
