@@ -155,7 +155,12 @@ func (b *box) freeze(ctx context.Context, paused bool) (err error) {
 	want, doing := driver.StateRunning, "resume the container"
 	if paused {
 		want, doing = driver.StatePaused, "pause the container"
-		_, err = b.api.ContainerPause(ctx, b.container, client.ContainerPauseOptions{})
+		// On a busy machine with cgroup v1, runc gives up too soon, and thaws what it froze.
+		for range 10 {
+			if _, err = b.api.ContainerPause(ctx, b.container, client.ContainerPauseOptions{}); err == nil || !strings.Contains(err.Error(), "unable to freeze") {
+				break
+			}
+		}
 	} else {
 		_, err = b.api.ContainerUnpause(ctx, b.container, client.ContainerUnpauseOptions{})
 	}

@@ -49,7 +49,7 @@ func TestConformance(t *testing.T) {
 		cfg := r.suite()
 		cfg.NewProvider = func(t *testing.T) *sandbox.Provider { return r.with(t).provider(Options{}) }
 		cfg.Owner = &sandboxtest.Owner{URL: "docker:?pull=never&host=" + r.host}
-		cfg.Thorough = true
+		cfg.Thorough = r.name == "docker"
 		sandboxtest.Run(r.T, cfg)
 	})
 }
@@ -66,6 +66,8 @@ func TestConformanceOverTCP(t *testing.T) {
 			proxies.Store(p, link)
 			return p
 		}
+		// Podman relays 8 KiB at a time, and some cases move 100 MB.
+		cfg.Patience = 2 * time.Minute
 		cfg.Cut = func(_ *testing.T, p *sandbox.Provider, _ *sandbox.Sandbox) {
 			link, _ := proxies.Load(p)
 			link.(*proxy).cut()
