@@ -107,7 +107,8 @@ func newMounter(b *Toolbox) (*mounter, error) {
 }
 
 func (m *mounter) checkOptions() error {
-	info := m.box.sandbox().Info()
+	sb := m.box.sandbox()
+	info := sb.Info()
 	switch offered := len(m.ProjectRoots)+len(m.Secrets) > 0; {
 	case m.Provider == nil && offered:
 		return errors.New("project roots and secrets need Mounts.Provider and Mounts.Spec, to make the sandbox anew")
@@ -115,6 +116,8 @@ func (m *mounter) checkOptions() error {
 		return nil
 	case info.Keep || m.Spec.Keep:
 		return errors.New("a change of mounts replaces the sandbox, so it cannot be a kept one: leave out Mounts.Provider")
+	case *sb != *sb.As(""):
+		return errors.New("a change of mounts would undo Sandbox.As: set Spec.User instead, or leave out Mounts.Provider")
 	case len(m.ProjectRoots) > 0 && !m.can(sandbox.MountHost), len(m.Secrets) > 0 && !m.can(sandbox.MountSecret):
 		return driver.Errorf(errors.ErrUnsupported, "this sandbox (isolation %s) cannot mount the projects or secrets that were named: leave them out, or choose another level or backend", info.Capabilities.Isolation)
 	}

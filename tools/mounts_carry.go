@@ -2,8 +2,10 @@ package tools
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -26,6 +28,15 @@ func carry(ctx context.Context, from, to *sandbox.Sandbox) error {
 		return fmt.Errorf("the new sandbox's workspace (%q), isolation or network differs from the old one's", to.Workspace())
 	}
 	c := carrier{from, to, slices.Concat(from.Info().Mounts, to.Info().Mounts)}
+	// A mask on a missing path hides nothing, so what commands made there is
+	// work like any other. Only the drivers' own trees include it.
+	c.mounts = slices.DeleteFunc(c.mounts, func(m sandbox.Mount) bool {
+		if m.Kind != sandbox.MountMask {
+			return false
+		}
+		_, err := to.Lstat(ctx, m.Target)
+		return errors.Is(err, fs.ErrNotExist)
+	})
 	var dirs []string
 	if !slices.ContainsFunc(c.mounts, func(m sandbox.Mount) bool { return driver.Within(m.Target, from.Workspace()) }) {
 		dirs = append(dirs, from.Workspace())
@@ -39,7 +50,8 @@ func carry(ctx context.Context, from, to *sandbox.Sandbox) error {
 		// The image may have put files there that have been deleted since.
 		err := c.empty(ctx, dir)
 		if err == nil {
-			err = to.WriteTree(ctx, dir, func(visit tree.Visitor) error { return c.read(ctx, dir, "", visit) }, tree.Replace)
+			src := tree.Check(func(visit tree.Visitor) error { return c.read(ctx, dir, "", visit) }, tree.Limits{})
+			err = to.Driver().WriteTree(ctx, driver.TreeRequest{Path: driver.Path{Name: dir}, Policy: tree.Replace}, src)
 		}
 		if err != nil {
 			return fmt.Errorf("copy %q: %w", dir, err)
@@ -74,7 +86,7 @@ func (c carrier) empty(ctx context.Context, dir string) error {
 // read visits what is below dir, with prefix before each name.
 func (c carrier) read(ctx context.Context, dir, prefix string, visit tree.Visitor) error {
 	if _, below := c.mounted(dir); !below {
-		return c.from.ReadTree(ctx, dir, func(e tree.Entry, content io.Reader) error {
+		return c.from.Driver().ReadTree(ctx, driver.Path{Name: dir}, func(e tree.Entry, content io.Reader) error {
 			if e.Name = prefix + e.Name; e.Mode.IsRegular() && e.Link != "" {
 				e.Link = prefix + e.Link
 			}

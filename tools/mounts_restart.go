@@ -43,13 +43,13 @@ func defineChange[A any](m *mounter, name, description string, openWorld bool, p
 		name: name, description: description, hints: Hints{Destructive: true, Idempotent: true, OpenWorld: openWorld},
 		check: func(ctx context.Context, args *A) (Request, error) {
 			c, err := holding(ctx, m, 1, func() (change, error) { return plan(ctx, *args) })
-			*ctx.Value(approvedKey{}).(*outcome) = outcome{c.request.Question, err}
+			*ctx.Value(approvedKey{}).(*planning) = planning{c.request.Question, err}
 			return c.request, err
 		},
 		run: func(ctx context.Context, args A) (Result, error) {
 			return holding(ctx, m, wholeGate, func() (Result, error) {
 				// The host, the sandbox and its mounts may have changed during the question.
-				planned := ctx.Value(approvedKey{}).(*outcome)
+				planned := ctx.Value(approvedKey{}).(*planning)
 				c, err := plan(ctx, args)
 				if planned.err = err; err != nil {
 					return Result{}, err
@@ -68,7 +68,7 @@ func defineChange[A any](m *mounter, name, description string, openWorld bool, p
 	tool := &m.box.tools[len(m.box.tools)-1]
 	call := tool.Call
 	tool.Call = func(ctx context.Context, args json.RawMessage) Result {
-		var planned outcome
+		var planned planning
 		res := call(context.WithValue(ctx, approvedKey{}, &planned), args)
 		if already, ok := errors.AsType[unchanged](planned.err); ok {
 			return textResult(string(already) + " Nothing was changed.")
@@ -77,8 +77,8 @@ func defineChange[A any](m *mounter, name, description string, openWorld bool, p
 	}
 }
 
-// An outcome is what came of planning one call's change.
-type outcome struct {
+// A planning is what came of planning one call's change.
+type planning struct {
 	question string
 	err      error
 }
@@ -108,9 +108,6 @@ func (m *mounter) restart(ctx context.Context, grants []grant) (said string, err
 
 	said = "The sandbox was restarted. Kept: the workspace, the files of other mounts, and the shell's directory, variables and functions. " +
 		"Not kept: background jobs and other processes, and all other files, such as temporary files, installed packages and the home directory."
-	if slices.ContainsFunc(next.Info().Mounts, func(mount sandbox.Mount) bool { return mount.Kind == sandbox.MountMask }) {
-		said += " Nothing at a masked path is copied."
-	}
 	if err := old.Destroy(context.WithoutCancel(ctx)); err != nil {
 		said += fmt.Sprintf("\nThe old sandbox could not be destroyed: %v", errors.Join(err, old.Close()))
 	}

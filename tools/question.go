@@ -31,10 +31,12 @@ func (b *Toolbox) forPerson(ctx context.Context, req Request) (Request, error) {
 		req.Paths[i] = hide.Replace(name)
 	}
 	switch {
-	case req.Command != "" && len(req.Paths) > 0:
-		req.Question = fmt.Sprintf("Run %q in the sandbox's directory %s?", req.Command, quoteAll(req.Paths))
 	case req.Command != "":
-		req.Question = fmt.Sprintf("Run %q in the sandbox?", req.Command)
+		dir := hide.Replace(b.shell.Dir())
+		if len(req.Paths) > 0 {
+			dir = req.Paths[0]
+		}
+		req.Question = fmt.Sprintf("Run %q in %q?", req.Command, dir)
 	case req.Question != "":
 		req.Question = escapeControls(hide.Replace(req.Question))
 	case len(req.Paths) > 0:
