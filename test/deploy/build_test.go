@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -46,7 +47,7 @@ func (e *engine) derive(t *testing.T, env []string, layers ...layer) string {
 	defer e.docker(t, "rm", container)
 	for _, l := range layers {
 		pack := exec.Command("tar", "--create", "--dereference", "--hard-dereference", "--owner=0", "--group=0", "--directory", l.from,
-			"--exclude=testdata", "--exclude=*_test.go", "--exclude=src/cmd", "--transform", "s,^,."+l.to+"/,", "--files-from", "-")
+			"--transform", "s,^,."+l.to+"/,", "--files-from", "-")
 		pack.Stdin, pack.Stderr = strings.NewReader(strings.Join(l.names, "\n")), os.Stderr
 		archive, err := pack.StdoutPipe()
 		require.NoError(t, err)
@@ -85,9 +86,26 @@ func (e *engine) buildBase(t *testing.T) string {
 		}
 	}
 	return e.derive(t, []string{"PATH=/go/root/bin:/usr/bin:/bin", "GOPROXY=file:///go/proxy", "GOCACHE=/go/cache", "GOTOOLCHAIN=local"},
-		layer{dirs[0], "/go/root", []string{"VERSION", "go.env", "bin/go", "lib", "pkg/include", "pkg/tool", "src"}},
+		layer{dirs[0], "/go/root", toolchain(t, dirs[0])},
 		layer{proxy, "/go/proxy", modules},
 		layer{dirs[2], "/go/cache", compiled(t, dirs[2])})
+}
+
+// toolchain names the part of GOROOT that the daemon needs: each file more costs
+// time to copy, commit and delete.
+func toolchain(t *testing.T, root string) []string {
+	names := []string{"VERSION", "go.env", "bin/go", "pkg/include", "src/go.mod", "src/vendor/modules.txt", "src/runtime/cgo"}
+	for _, tool := range []string{"asm", "compile", "link"} {
+		names = append(names, "pkg/tool/linux_"+runtime.GOARCH+"/"+tool)
+	}
+	template := "{{if .Standard}}"
+	for _, kind := range []string{"GoFiles", "SFiles", "HFiles", "EmbedFiles"} {
+		template += "{{range ." + kind + "}}{{$.Dir}}/{{.}}\n{{end}}"
+	}
+	for _, file := range goTool(t, "list", "-deps", "-f", template+"{{end}}") {
+		names = append(names, strings.TrimPrefix(file, root+"/"))
+	}
+	return names
 }
 
 // compiled names the daemon's packages in Go's build cache, and the entries that
