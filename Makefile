@@ -8,7 +8,7 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler; without one the tests run plain.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build sandboxd install test test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
+.PHONY: build sandboxd install test test-all test-servers test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
@@ -28,11 +28,18 @@ test:
 	@$(foreach s,$(SERVERS),$(if $(SANDSEAM_TEST_$(s)),,echo "SKIPPED: the tests on a real $(s) server; make test-all runs them";))
 
 # These two start the real servers, so they need root on Debian 12.
-test-all:
-	SANDSEAM_TEST_ALL=1 test/rig/with-servers.sh $(MAKE) test
+test-all: sandboxd
+	SANDSEAM_TEST_ALL=1 test/rig/with-servers.sh $(MAKE) test-servers
 
 bench-all:
 	test/rig/with-servers.sh $(MAKE) bench
+
+# The backends' own tests restart their servers, so they run before all others.
+BACKENDS := docker|ssh|lxd
+
+test-servers:
+	go test $(RACE) -timeout 20m -p 3 $$(go list work | grep -E '/sandbox-($(BACKENDS))$$')
+	go test $(RACE) -timeout 20m $$(go list work | grep -Ev '/sandbox-($(BACKENDS))$$')
 
 FUZZTIME ?= 10s
 
@@ -53,14 +60,14 @@ vet:
 cross:
 	GOOS=darwin GOARCH=arm64 go vet work
 	GOOS=windows GOARCH=amd64 go vet work
-	GOOS=js GOARCH=wasm go build ./sandbox ./sandbox/mock
-	GOOS=wasip1 GOARCH=wasm go build ./sandbox ./sandbox/mock
+	GOOS=js GOARCH=wasm go build ./sandbox ./sandbox/mock ./sandbox-http
+	GOOS=wasip1 GOARCH=wasm go build ./sandbox ./sandbox/mock ./sandbox-http
 
 # This needs Node.js.
 test-wasm:
 	env -i HOME="$$HOME" PATH="$$PATH:$$(go env GOROOT)/lib/wasm" GOOS=js GOARCH=wasm go test ./sandbox/mock
 
-bench: build
+bench: build sandboxd
 	go run ./bench $(BENCH)
 
 # Nothing of the builder's own settings may reach the guest.

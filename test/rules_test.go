@@ -95,6 +95,7 @@ func TestTheSeamNeedsOnlyTheStandardLibrary(t *testing.T) {
 
 func TestWhatRunsAnywhereLinksNoGuest(t *testing.T) {
 	assert.ElementsMatch(t, []string{seam, seam + "/mock", seam + "/driver", seam + "/driver/tree"}, linked(t, seam, seam+"/mock"))
+	assert.NotContains(t, linked(t, repo+"/sandbox-http"), seam+"/spawn")
 	for _, system := range []string{"js", "wasip1"} {
 		assert.NotContains(t, words(goTool(t, "GOOS="+system, "GOARCH=wasm", "list", "-deps", seam, seam+"/mock")), "os/exec")
 	}

@@ -318,7 +318,8 @@ func (e *entry) destroy() error {
 
 // each calls fn with every name in sandboxesDir, and its entry or the reason for none.
 func each(fn func(base string, e *entry, err error)) error {
-	dirs, err := os.ReadDir(sandboxesDir)
+	dir, _ := filepath.Abs(sandboxesDir) // for the sake of its errors
+	dirs, err := os.ReadDir(dir)
 	for _, d := range dirs {
 		e, err := openEntry(d.Name())
 		if fn(d.Name(), e, err); e != nil {
