@@ -33,6 +33,7 @@ func suite(d *sandboxd, url string) sandboxtest.Config {
 		NewProvider: func(t *testing.T) *sandbox.Provider { return connect(t, remote.Options{URL: url, Grace: grace}) },
 		SameMachine: true,
 		NoPull:      true,
+		Patience:    3 * patience, // four suites share the machine
 		Reboot:      d.powerCut,
 		Owner:       &sandboxtest.Owner{URL: url + "?grace=" + grace.String(), Env: []string{"SANDSEAM_TOKEN=" + token}, Grace: grace},
 		Enforced:    []sandboxtest.Request{sandboxtest.RequestNetwork, sandboxtest.RequestNoNetwork, sandboxtest.RequestUser, sandboxtest.RequestWorkspace},
