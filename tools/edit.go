@@ -172,8 +172,8 @@ type splicer struct {
 
 // span returns how many bytes of raw stand for the text from s.at to end.
 func (s *splicer) span(end int) int {
-	if len(s.raw) == len(s.text)-s.at && s.form == formBytes && string(s.raw[:end-s.at]) == s.text[s.at:end] && !bytes.HasSuffix(s.raw[:end-s.at], []byte("\r")) {
-		return end - s.at
+	if n := end - s.at; s.form == formBytes && n <= len(s.raw) && string(s.raw[:n]) == s.text[s.at:end] {
+		return n
 	}
 	n := 0
 	for at := s.at; at < end; {

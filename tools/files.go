@@ -144,16 +144,17 @@ type fileReader struct {
 	offset int64
 	buf    bytes.Buffer
 	ended  bool
+	err    error // lasts, since a buffered reader may drop it once
 }
 
 func (f *fileReader) Read(p []byte) (int, error) {
-	if f.buf.Len() == 0 && !f.ended {
+	if f.buf.Len() == 0 && !f.ended && f.err == nil {
 		want := min(max(3*f.offset, 128<<10), 4<<20)
-		if err := f.sb.ReadRange(f.ctx, f.name, f.offset, want, &f.buf); err != nil {
-			f.buf.Reset()
-			return 0, err
-		}
+		f.err = f.sb.ReadRange(f.ctx, f.name, f.offset, want, &f.buf)
 		f.offset, f.ended = f.offset+int64(f.buf.Len()), int64(f.buf.Len()) < want
+	}
+	if f.err != nil {
+		return 0, f.err
 	}
 	return f.buf.Read(p)
 }

@@ -5,7 +5,10 @@ if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)); then
 else
 	__sandseam_mark='=${!__sandseam_n}'
 fi
-eval "for __sandseam_n in @NAMES@; do __sandseam_base[\$__sandseam_n]=$__sandseam_mark; done"
+eval "for __sandseam_n in @NAMES@; do case \$__sandseam_n in
+	BASH*|__sandseam*|EPOCHREALTIME|EPOCHSECONDS|COMP_WORDBREAKS|DIRSTACK|EUID|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SRANDOM|UID|_) ;;
+	*) __sandseam_base[\$__sandseam_n]=$__sandseam_mark ;;
+esac; done"
 exec {__sandseam_fd}>&2
 
 __sandseam_say() { builtin printf '\036%s%s\n' "$__sandseam_id" "$1" >&"$__sandseam_fd"; }
@@ -30,17 +33,17 @@ __sandseam_dump() {
 	builtin echo "$1"
 	builtin shopt -u nocasematch expand_aliases
 	builtin eval "for __sandseam_n in \"\${!__sandseam_base[@]}\"; do
-		if [[ $__sandseam_mark == \"\${__sandseam_base[\$__sandseam_n]}\" && \${!__sandseam_n+x} ]]; then __sandseam_same+=(\"\$__sandseam_n\")
-		elif [[ ! \${!__sandseam_n+x} ]]; then builtin echo \"unset \$__sandseam_n\"; fi
+		if [[ ! \${!__sandseam_n+x} ]]; then builtin echo \"unset \$__sandseam_n\"
+		elif [[ $__sandseam_mark == \"\${__sandseam_base[\$__sandseam_n]}\" ]]; then builtin unset -v \"\$__sandseam_n\"; fi
 	done"
-	builtin unset -v "${__sandseam_same[@]}" "${!__sandseam@}"
+	builtin unset -v "${!__sandseam@}" BASH BASH_VERSION BASH_EXECUTION_STRING BASH_LOADABLES_PATH BASH_COMMAND COMP_WORDBREAKS
 	builtin declare -p
 	builtin echo "$1"
 }
 
 # Each piece is one short write, which a background job's output cannot split.
 __sandseam_save() {
-	builtin local __sandseam_status=$? __sandseam_text __sandseam_part __sandseam_at
+	builtin local __sandseam_status=$? __sandseam_text __sandseam_size __sandseam_part __sandseam_at
 	if [[ ! ${__sandseam_done-} ]] && ((BASH_SUBSHELL == ${1-0})); then
 		__sandseam_done=${2-1}
 		__sandseam_text=$(__sandseam_dump)
@@ -50,9 +53,9 @@ __sandseam_save() {
 			__sandseam_say '!'
 		else
 			# A slice costs the length of its source, so the text is cut twice.
-			for ((__sandseam_at = 0; ; __sandseam_at += 990)); do
+			__sandseam_size=${#__sandseam_text}
+			for ((__sandseam_at = 0; __sandseam_at < __sandseam_size; __sandseam_at += 990)); do
 				((__sandseam_at % 31680)) || __sandseam_part=${__sandseam_text:__sandseam_at:31680}
-				((__sandseam_at % 31680 < ${#__sandseam_part})) || builtin break
 				__sandseam_say "q${__sandseam_part:__sandseam_at%31680:990}"
 			done
 			__sandseam_say .bash
@@ -64,8 +67,8 @@ __sandseam_early() { { __sandseam_save 1; } 2>/dev/null; }
 
 # The command may replace the EXIT trap or the shell itself, so each other way out saves too.
 exit() {
-	{ __sandseam_save && builtin :; builtin local __sandseam_status=$?; } 2>/dev/null
-	builtin exit "${@-$__sandseam_status}"
+	{ __sandseam_save && builtin :; } 2>/dev/null
+	builtin exit "$@"
 }
 trap '{ \__sandseam_save && \builtin :; } 2>/dev/null' EXIT
 trap '{ [[ $- != *e* ]] || \__sandseam_save 0 "" || \builtin :; } 2>/dev/null' ERR

@@ -35,7 +35,8 @@ type entry struct {
 	// text is the directory, or else the code that restores the entry.
 	text string
 	// bash is whether only bash can read it.
-	bash bool
+	bash     bool
+	exported bool
 }
 
 // A state is how a shell differs from a new one. It is never changed in place.
@@ -74,7 +75,6 @@ func overrides(cmd sandbox.Cmd, k key) bool {
 // script returns the code that restores s for cmd. It runs lost if the directory is gone.
 func (s state) script(cmd sandbox.Cmd, lost string) string {
 	var b strings.Builder
-	var last string // options come after everything that is parsed
 	for _, k := range slices.SortedFunc(maps.Keys(s), func(a, b key) int {
 		return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name))
 	}) {
@@ -90,14 +90,9 @@ func (s state) script(cmd sandbox.Cmd, lost string) string {
 		if e.bash {
 			e.text = `case ${BASH_VERSION-} in ?*) \eval ` + quote(e.text) + ";; esac"
 		}
-		if k.kind == kindOption {
-			last += e.text + "\n"
-		} else {
-			b.WriteString(e.text + "\n")
-		}
+		b.WriteString(e.text + "\n")
 	}
-	b.WriteString(`case ${BASH_VERSION-} in ?*) \builtin shopt -s expand_aliases;; esac` + "\n")
-	return b.String() + last
+	return b.String() + `case ${BASH_VERSION-} in ?*) \builtin shopt -s expand_aliases;; esac` + "\n"
 }
 
 // merged returns s with the changes that cmd made from before to after.
@@ -126,6 +121,11 @@ func (s state) checkSize() error {
 	if len(s.script(sandbox.Cmd{}, "")) > MaxState {
 		return errTooLarge
 	}
+	for k, e := range s {
+		if e.exported && len(e.text) > pieceSize {
+			return fmt.Errorf("the exported variable %s holds more than %d KiB, with which no program could start", k.name, pieceSize>>10)
+		}
+	}
 	return nil
 }
 
@@ -152,7 +152,7 @@ func parseState(dump, mark string, bash bool) (s state, gone bool, err error) {
 	s = state{}
 	put := func(k kind, name, prefix, text string, bash bool) {
 		if text = strings.TrimSuffix(text, "\n"); text != "" {
-			s[key{k, name}] = entry{prefix + text, bash}
+			s[key{k, name}] = entry{text: prefix + text, bash: bash}
 		}
 	}
 	put(kindDir, "", "", part[sectionDir], false)
@@ -209,7 +209,11 @@ func (s state) putVariable(text string) {
 	if text != "unset "+name {
 		text = "unset " + name + "; " + text
 	}
-	s[key{kindVariable, name}] = entry{text, bash}
+	if strings.HasPrefix(name, "LC_") || name == "LANG" {
+		text = "{ " + text + "; } 2>/dev/null" // a missing locale is worth one warning, not one a call
+	}
+	exported := words[0] == "export" || bash && strings.Contains(words[1], "x")
+	s[key{kindVariable, name}] = entry{text, bash, exported}
 }
 
 // statements splits text at the newlines that are not quoted.

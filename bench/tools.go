@@ -1,0 +1,108 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/shell"
+	"github.com/sandseam/sandseam/tools"
+)
+
+// toolInputs are a file of so many lines and a directory of so many files.
+var toolInputs = []struct {
+	name                 string
+	lines, files, rounds int
+}{{"small", 100, 10, 200}, {"large", 500_000, 5000, 10}}
+
+func (l *localBench) tools() error {
+	sb, err := l.provider.Create(l.ctx, sandbox.Spec{})
+	if err != nil {
+		return err
+	}
+	defer sb.Close()
+	box, err := tools.New(sb, tools.Options{})
+	if err != nil {
+		return err
+	}
+	defer box.Close()
+
+	sh := shell.New(sb)
+	if _, err := sh.Run(l.ctx, sandbox.Cmd{Script: "cd /tmp; export A=1 PATH=/opt/bin:$PATH; f() { echo; }"}); err != nil {
+		return err
+	}
+	stateful := timed(func() error {
+		res, err := sh.Run(l.ctx, sandbox.Cmd{Script: "true"})
+		return errors.Join(err, res.Unsaved)
+	})
+	plain := timed(func() error { return run(l.ctx, sb, sandbox.Cmd{Script: "true"}) })
+	if err := l.measure(row{"local/shell call", 500, stateful, []baseline{{"Run", plain, 1.0 / 2}}}); err != nil {
+		return err
+	}
+	for _, in := range toolInputs {
+		dir := in.name
+		rows := l.toolRows(sb, box, dir, in.lines, in.rounds)
+		var names []string
+		for _, r := range rows {
+			names = append(names, r.name)
+		}
+		if !l.wants(names...) {
+			continue
+		}
+		fill := fmt.Sprintf("mkdir %s; cd %[1]s; for i in $(seq %d); do echo 'func f'$i'() {}' >$i.go; done", dir, in.files)
+		if err := errors.Join(run(l.ctx, sb, sandbox.Cmd{Script: fill}), sb.WriteFile(l.ctx, dir+".txt", []byte(toolText(in.lines)), 0)); err != nil {
+			return err
+		}
+		if err := l.measure(rows...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func toolText(lines int) string {
+	return strings.Repeat("a line of some text\n", lines-1) + "edit me\n"
+}
+
+func (l *localBench) toolRows(sb *sandbox.Sandbox, box *tools.Toolbox, dir string, lines, rounds int) []row {
+	type args map[string]any
+	ctx, file, text := l.ctx, dir+".txt", toolText(lines)
+	data := []byte(text)
+	beside := func(tool string, a args, name string, call func() error) row {
+		raw, _ := json.Marshal(a) // strings and numbers
+		return row{"local/tool " + tool + ", " + dir, rounds, timed(func() error {
+			if res := box.Call(ctx, tool, raw); res.IsError {
+				return errors.New(res.Text())
+			}
+			return nil
+		}), []baseline{{name, timed(call), 0}}}
+	}
+	return []row{
+		beside("bash", args{"command": "cat " + file}, "Run", func() error { return run(ctx, sb, sandbox.Cmd{Script: "cat " + file}) }),
+		beside("read", args{"path": file, "offset": lines - 99}, "ReadTo", func() error { return sb.ReadTo(ctx, file, io.Discard) }),
+		beside("write", args{"path": file, "content": text}, "WriteFile", func() error { return sb.WriteFile(ctx, file, data, 0) }),
+		// The text still matches once after each edit.
+		beside("edit", args{"path": file, "old": "edit me", "new": "edit me!"}, "ReadFile, WriteFile", func() error {
+			old, err := sb.ReadFile(ctx, file)
+			if err != nil {
+				return err
+			}
+			return sb.WriteFile(ctx, file, old, 0)
+		}),
+		beside("list", args{"path": dir}, "ReadDir", func() error {
+			_, err := sb.ReadDir(ctx, dir)
+			return err
+		}),
+		beside("glob", args{"pattern": "**/*7.go", "path": dir}, "Glob", func() error {
+			_, err := sb.Glob(ctx, "**/*7.go", sandbox.GlobOptions{Dir: dir, GitIgnore: true, Limit: 500})
+			return err
+		}),
+		beside("grep", args{"pattern": `f7+\(`, "path": dir}, "Grep", func() error {
+			_, err := sb.Grep(ctx, `f7+\(`, sandbox.GrepOptions{Dir: dir, Limit: 100})
+			return err
+		}),
+	}
+}
