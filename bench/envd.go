@@ -99,7 +99,9 @@ func (e *envd) file(name string, speedup float64) fileBaseline {
 	}
 	path := "/files?" + url.Values{"path": {name}, "username": {e.user}}.Encode()
 	return fileBaseline{"envd",
-		func(data []byte) error { return e.call(http.MethodPost, path, "application/octet-stream", data, discard) },
+		func(data []byte) error {
+			return e.call(http.MethodPost, path, "application/octet-stream", data, discard)
+		},
 		func(w io.Writer) error {
 			return e.call(http.MethodGet, path, "", nil, func(r io.Reader) error { return copyAll(w, r) })
 		},

@@ -241,6 +241,15 @@ func (a *api) cancel(ctx context.Context, id string) error {
 
 func (a *api) server(ctx context.Context) (*server, error) { return get[server](ctx, a, nil) }
 
+// A warning is something that a server, or one member of a cluster, found wanting.
+type warning struct{ Type, Status, Location string }
+
+// warnings names no project, which would leave out those about the machine.
+func (a *api) warnings(ctx context.Context) (list []warning, err error) {
+	err = a.call(ctx, http.MethodGet, a.base+"/1.0/warnings?recursion=1", nil, &list)
+	return list, err
+}
+
 func (a *api) projectSettings(ctx context.Context) (*settings, error) {
 	return get[settings](ctx, a, at("projects", a.project))
 }

@@ -62,6 +62,13 @@ func (p *provider) plan(ctx context.Context, spec driver.Spec) (*plan, error) {
 	if own := "linux/" + plan.arch; r.Platform != "" && r.Platform != own {
 		return nil, unsupported("the server is %s and cannot run %s: use another, or the docker backend", own, r.Platform)
 	}
+	if r.Isolation == driver.IsolationContainer && spec.Limits != (driver.Limits{}) {
+		// A client that may not read the warnings has only the server's word.
+		warnings, _ := p.api.warnings(ctx)
+		if err := checkControllers(spec.Limits, warnings, plan.member); err != nil {
+			return nil, err
+		}
+	}
 	project, err := p.api.projectSettings(ctx)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, invalid("the server has no project %q: make it, or name another", p.opts.Project)
@@ -78,6 +85,18 @@ func (p *provider) plan(ctx context.Context, spec driver.Spec) (*plan, error) {
 		return nil, err
 	}
 	return plan, nil
+}
+
+// checkControllers refuses a limit that the server would take and then ignore.
+func checkControllers(limits driver.Limits, warnings []warning, member string) error {
+	asked := map[string]bool{"memory controller": limits.Memory > 0, "CPU controller": limits.CPUs > 0, "pids controller": limits.Processes > 0}
+	for _, w := range warnings {
+		controller := strings.TrimPrefix(w.Type, "Couldn't find the CGroup ")
+		if asked[controller] && w.Status != "resolved" && (member == "" || w.Location == member) {
+			return unsupported("the server's kernel has no cgroup %s, so that limit would not hold: enable it there, or leave the limit out", controller)
+		}
+	}
+	return nil
 }
 
 func isTrue(value string) bool {

@@ -14,6 +14,8 @@ import (
 	"sync"
 )
 
+// These are a part of the protocol: ends that differ in them would wait for each
+// other for ever, so a change needs a new wire.Version.
 const (
 	// MaxPayload is the most bytes in one message.
 	MaxPayload = 256 << 10

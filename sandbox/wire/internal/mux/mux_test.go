@@ -248,3 +248,8 @@ func FuzzFrames(f *testing.F) {
 		require.True(t, errors.Is(err, ErrProtocol) || errors.Is(err, errHangUp) || errors.Is(err, ErrPeerClosed), err)
 	})
 }
+
+func TestTheWindowsBelongToTheVersion(t *testing.T) {
+	assert.Equal(t, []int{256 << 10, 2 << 20, 384 << 10, 64, 10}, []int{MaxPayload, window, firstWindow, overhead, headerSize},
+		"if this version of the wire was released, raise wire.Version; then update this test")
+}
