@@ -81,15 +81,16 @@ func TestMountsBelowAMask(t *testing.T) {
 		{Kind: sandbox.MountMask, Target: "conf"},
 		{Kind: sandbox.MountSecret, Target: "conf/token", Data: []byte("hush")},
 		{Kind: sandbox.MountTmpfs, Target: "conf/out"},
+		{Kind: sandbox.MountMask, Target: "missing"},
 	}})
 	require.NoError(t, sb.WriteFile(t.Context(), "conf/out/f", []byte("!"), 0))
-	assert.Equal(t, "hush!", output(t, sb, "cat conf/token conf/out/f"))
+	assert.Equal(t, "hush!", output(t, sb, "echo made >missing; cat conf/token conf/out/f"))
 	var copied []string
 	require.NoError(t, sb.ReadTree(t.Context(), ".", func(e tree.Entry, _ io.Reader) error {
 		copied = append(copied, e.Name)
 		return nil
 	}))
-	assert.Equal(t, []string{"conf/out", "conf/out/f"}, copied, "a copy holds no secret")
+	assert.Equal(t, []string{"conf", "conf/out", "conf/out/f", "missing"}, copied, "a copy holds no secret, and all that a command made")
 }
 
 func TestASecretThatWasNotGivenAgainIsMissing(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"io/fs"
-	"slices"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/driver/tree"
@@ -21,16 +20,20 @@ func (s *Sandbox) WriteTree(ctx context.Context, dir string, src tree.Source, po
 		case s.masked(dir):
 			return driver.Errorf(fs.ErrPermission, "a mask hides that path")
 		}
-		return s.conn.driver.WriteTree(ctx, driver.TreeRequest{Path: p, Policy: policy}, s.without(dir, checked(ctx, src), MountMask))
+		masks := func(m Mount, _ tree.Entry) bool { return m.Kind == MountMask }
+		return s.conn.driver.WriteTree(ctx, driver.TreeRequest{Path: p, Policy: policy}, s.without(dir, checked(ctx, src), masks))
 	})
 }
 
 // ReadTree visits what is below dir, as [tree.Dir] does. What the sandbox sends
-// goes through [tree.Check] first. Secrets and masks are left out.
+// goes through [tree.Check] first. Secrets are left out, and so is the empty file
+// that stands for a masked one, which would replace the real one if copied back.
 func (s *Sandbox) ReadTree(ctx context.Context, dir string, visit tree.Visitor) error {
 	return s.file(ctx, "read tree", dir, func(p driver.Path) error {
 		src := checked(ctx, func(v tree.Visitor) error { return s.conn.driver.ReadTree(ctx, p, v) })
-		return s.without(dir, src, MountMask, MountSecret)(visit)
+		return s.without(dir, src, func(m Mount, e tree.Entry) bool {
+			return m.Kind == MountSecret || m.Kind == MountMask && m.Target == driver.Abs(s.Workspace(), dir+"/"+e.Name) && e.Mode.IsRegular() && e.Size == 0
+		})(visit)
 	})
 }
 
@@ -56,19 +59,20 @@ func checked(ctx context.Context, src tree.Source) tree.Source {
 	}
 }
 
-// without leaves out of src what those kinds of mount hold, if src is at dir.
-func (s *Sandbox) without(dir string, src tree.Source, kinds ...MountKind) tree.Source {
-	hidden := func(name string) bool { return slices.Contains(kinds, s.mountAt(dir+"/"+name).Kind) }
-	if !slices.ContainsFunc(s.conn.info.Mounts, func(m Mount) bool { return slices.Contains(kinds, m.Kind) }) {
+// without leaves out of src, which is at dir, the entries that omit picks by
+// the mount that holds them.
+func (s *Sandbox) without(dir string, src tree.Source, omit func(Mount, tree.Entry) bool) tree.Source {
+	if len(s.conn.info.Mounts) == 0 {
 		return src
 	}
+	hidden := func(e tree.Entry) bool { return omit(s.mountAt(dir+"/"+e.Name), e) }
 	return func(visit tree.Visitor) error {
 		aliases := map[string]bool{} // hard links that were left out
 		return src(func(e tree.Entry, content io.Reader) error {
-			if hidden(e.Name) {
+			if hidden(e) {
 				return nil
 			}
-			if e.Mode.IsRegular() && e.Link != "" && (aliases[e.Link] || hidden(e.Link)) {
+			if e.Mode.IsRegular() && e.Link != "" && (aliases[e.Link] || hidden(tree.Entry{Name: e.Link})) {
 				aliases[e.Name] = true
 				return nil
 			}
