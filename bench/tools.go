@@ -34,13 +34,16 @@ func (l *localBench) tools() error {
 	if _, err := sh.Run(l.ctx, sandbox.Cmd{Script: "cd /tmp; export A=1 PATH=/opt/bin:$PATH; f() { echo; }"}); err != nil {
 		return err
 	}
-	stateful := timed(func() error {
-		res, err := sh.Run(l.ctx, sandbox.Cmd{Script: "true"})
-		return errors.Join(err, res.Unsaved)
-	})
-	plain := timed(func() error { return run(l.ctx, sb, sandbox.Cmd{Script: "true"}) })
-	if err := l.measure(row{"local/shell call", 500, stateful, []baseline{{"Run", plain, 1.0 / 2}}}); err != nil {
-		return err
+	// The first two only start programs, so the shell need not save its state after them.
+	for _, script := range []string{"true", "ls / | wc -l", "cd /; B=2"} {
+		stateful := timed(func() error {
+			res, err := sh.Run(l.ctx, sandbox.Cmd{Script: script})
+			return errors.Join(err, res.Unsaved)
+		})
+		plain := timed(func() error { return run(l.ctx, sb, sandbox.Cmd{Script: script}) })
+		if err := l.measure(row{"local/shell call: " + script, 300, stateful, []baseline{{"Run", plain, 1.0 / 2}}}); err != nil {
+			return err
+		}
 	}
 	for _, in := range toolInputs {
 		dir := in.name

@@ -62,18 +62,25 @@ func markOf(script string) string {
 	return fmt.Sprintf("%016x", h.Sum64())
 }
 
+// wrapInert makes cmd start in st, and tell only whether the directory is gone.
+func wrapInert(cmd sandbox.Cmd, st state, mark string, merge bool) sandbox.Cmd {
+	say := `\printf '\036%s\n' "$__sandseam_id"`
+	redirect := ""
+	if merge {
+		redirect = " 2>&1"
+	}
+	cmd = restore(cmd, reserved+"_id="+mark+"\n", st.script(cmd, say+"g >&2"), nil)
+	cmd.Script += redirect + `; __sandseam_status=$?; \[ -d "$PWD" ] || ` + say + `d >&2; \exit "$__sandseam_status"`
+	return cmd
+}
+
 // wrap makes cmd start in st and, given a mark, save its state on the way out.
-// All but the command's text travels in variables, which no process list shows.
 func wrap(cmd sandbox.Cmd, st state, mark string, merge bool) sandbox.Cmd {
-	env := map[string]string{}
-	maps.Copy(env, cmd.Env)
+	var code map[string]string
 	var main strings.Builder
-	names := []string{reserved}
 	lost := `echo "the shell's directory is gone: starting in $PWD" >&2`
 	if mark != "" {
-		maps.Copy(env, savers())
-		names = append(names, reserved+"_bash", reserved+"_sh")
-		lost = reserved + "_say g"
+		code, lost = savers(), reserved+"_say g"
 		fmt.Fprintf(&main, `__sandseam_id=%s; case ${BASH_VERSION-} in ''|[123].*|4.0.*) eval "$__sandseam_sh";; *) eval "$__sandseam_bash";; esac`+"\n", mark)
 	}
 	if merge {
@@ -81,21 +88,29 @@ func wrap(cmd sandbox.Cmd, st state, mark string, merge bool) sandbox.Cmd {
 	}
 
 	text := st.script(cmd, lost)
-	if mark != "" {
-		text += execAlias
+	if mark == "" {
+		return restore(cmd, main.String(), text, nil)
 	}
+	cmd = restore(cmd, main.String(), text+execAlias, code)
+	cmd.Script += `; { __sandseam_save && __sandseam_status=; } 2>/dev/null`
+	return cmd
+}
+
+// restore makes cmd run main, which may use the variables in code, and then
+// text. These travel in the environment, which no process list shows.
+func restore(cmd sandbox.Cmd, main, text string, code map[string]string) sandbox.Cmd {
+	env := map[string]string{}
+	maps.Copy(env, cmd.Env)
+	maps.Copy(env, code)
+	names := append([]string{reserved}, slices.Sorted(maps.Keys(code))...)
 	var pieces string
 	for piece := range slices.Chunk([]byte(text), pieceSize) {
 		name := reserved + "_" + strconv.Itoa(len(names))
 		env[name], names, pieces = string(piece), append(names, name), pieces+"$"+name
 	}
-	fmt.Fprintf(&main, "eval \"unset %s\n%s\"", strings.Join(names, " "), pieces)
-	env[reserved] = main.String()
+	env[reserved] = main + fmt.Sprintf("eval \"unset %s\n%s\"", strings.Join(names, " "), pieces)
 
 	// Bash counts eval's lines from the one on which its first argument ends.
 	cmd.Env, cmd.Script = env, `eval "$__sandseam"; eval '' `+quote(cmd.Script)
-	if mark != "" {
-		cmd.Script += `; { __sandseam_save && __sandseam_status=; } 2>/dev/null`
-	}
 	return cmd
 }

@@ -132,7 +132,11 @@ func (s *Shell) run(ctx context.Context, sb *sandbox.Sandbox, before state, cmd 
 	mark := markOf(cmd.Script)
 	stderr := &ends{limit: cmp.Or(cmd.MaxOutput, sandbox.DefaultMaxOutput)}
 	split := newSplitter(cmp.Or[io.Writer](cmd.Stderr, stderr), mark)
-	wrapped := wrap(cmd, before, mark, sameWriter(cmd.Stdout, cmd.Stderr))
+	inert, prepare := before.inert(cmd), wrap
+	if inert {
+		prepare, split.err = wrapInert, nil
+	}
+	wrapped := prepare(cmd, before, mark, sameWriter(cmd.Stdout, cmd.Stderr))
 	wrapped.Stderr = split
 
 	res.Result, err = sb.Run(ctx, wrapped)
@@ -157,6 +161,12 @@ func (s *Shell) run(ctx context.Context, sb *sandbox.Sandbox, before state, cmd 
 		return res, err
 	}
 
+	if inert {
+		if res.DirGone = split.goneDir && cmd.Dir == ""; split.lostDir {
+			res.Unsaved = s.apply(state{{kind: kindDir}: {}}, nil, cmd)
+		}
+		return res, nil
+	}
 	after, gone, unsaved := parseState(split.dump, mark, split.bash)
 	if res.Unsaved = unsaved; unsaved == nil {
 		if after[key{kind: kindDir}].text == sb.Workspace() {

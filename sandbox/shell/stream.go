@@ -15,6 +15,7 @@ import (
 //	. SHELL  the end of a dump
 //	!        the dump is too large
 //	g        the directory could not be entered
+//	d        the directory is gone, from a command that sends no dump
 type splitter struct {
 	w      io.Writer
 	prefix []byte
@@ -29,6 +30,7 @@ type splitter struct {
 	bash    bool
 	err     error
 	lostDir bool
+	goneDir bool
 }
 
 func newSplitter(w io.Writer, mark string) *splitter {
@@ -75,6 +77,8 @@ func (s *splitter) take(line []byte) {
 	switch text := line[1:]; line[0] {
 	case 'g':
 		s.lostDir = true
+	case 'd':
+		s.goneDir = true
 	case 'l':
 		text = append(text, '\n')
 		fallthrough
