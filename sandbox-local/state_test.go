@@ -29,7 +29,7 @@ const formatOne = `{"format":1,"protocol":1,"id":"` + storedID + `","name":"old"
 "idleTimeout":3600000000000}`
 
 // store lays a sandbox out by hand.
-func store(t *testing.T, dir, name, record string) string {
+func store(t *testing.T, dir, name, record string) {
 	t.Helper()
 	entry := filepath.Join(dir, "sandboxes", name)
 	for _, sub := range []string{"workspace", "home", "tmp"} {
@@ -38,7 +38,6 @@ func store(t *testing.T, dir, name, record string) string {
 	require.NoError(t, errors.Join(
 		os.WriteFile(entry+"/record.json", []byte(record), 0o600), os.WriteFile(entry+"/lock", nil, 0o600), unix.Mkfifo(entry+"/stop", 0o600),
 		os.WriteFile(filepath.Join(entry, storedID, "workspace", "file"), []byte("stored\n"), 0o644)))
-	return entry
 }
 
 func TestFormatOneOpens(t *testing.T) {

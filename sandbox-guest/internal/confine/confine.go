@@ -71,7 +71,7 @@ func Main() (serve.End, error) {
 	lifeline := fdpass.Pollable(lifelineFD, "lifeline")
 	var plan Plan
 	if err := wire.ReadMessage(lifeline, &plan); err != nil {
-		return 0, nil //nolint:nilerr // the keeper wanted only this process's namespace, or is gone
+		return 0, nil // the keeper wanted only this process's namespace, or is gone
 	}
 	guest := serve.New(nil)
 	err := plan.enter(guest, lifeline)

@@ -111,7 +111,7 @@ func (f rawFile) close() error { return unix.Close(int(f)) }
 func openRegular(name string, flags int, mode uint32) (rawFile, unix.Stat_t, error) {
 	var st unix.Stat_t
 	fd, err := unix.Open(name, flags|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, mode)
-	if err == unix.ENXIO {
+	if errors.Is(err, unix.ENXIO) {
 		err = errIrregular
 	}
 	if err != nil {
@@ -164,7 +164,7 @@ func (f *Files) ReadFile(ctx context.Context, req driver.ReadRequest, w io.Write
 	}); err != nil {
 		return err
 	}
-	defer file.close() //nolint:errcheck // only read
+	defer file.close()
 	if req.Offset > 0 {
 		if _, err := unix.Seek(int(file), req.Offset, io.SeekStart); err == unix.EINVAL {
 			return nil // past the largest possible file
@@ -221,7 +221,7 @@ func (f *Files) ReadDir(ctx context.Context, p driver.Path) (list []driver.FileI
 			switch info, err := describe(fd, name, unix.AT_SYMLINK_NOFOLLOW); {
 			case err == nil:
 				list = append(list, info)
-			case err != unix.ENOENT: // which means that it was removed meanwhile
+			case !errors.Is(err, unix.ENOENT): // which means that it was removed meanwhile
 				return &fs.PathError{Op: "stat", Path: name, Err: err}
 			}
 		}

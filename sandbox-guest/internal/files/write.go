@@ -5,6 +5,7 @@ package files
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"path"
@@ -120,13 +121,13 @@ func createTemp(dir string) (string, rawFile, error) {
 func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, src io.Reader) error {
 	temp, file, err := createTemp(parent(name))
 	exists, beside := old != nil, err == nil
-	if exists && (err == unix.EACCES || err == unix.EROFS) {
+	if exists && (errors.Is(err, unix.EACCES) || errors.Is(err, unix.EROFS)) {
 		temp, file, err = createTemp(f.tempDir)
 	}
 	if err != nil {
 		return err
 	}
-	defer file.close() //nolint:errcheck // on a local file system, write reports what close would
+	defer file.close() // on a local file system, write reports what close would
 	if err = f.turns.receive(file, src); err == nil && beside {
 		if exists {
 			inherit(file, name, old)
@@ -136,7 +137,7 @@ func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, src io.Reade
 				return nil
 			}
 		}
-		if exists && (err == unix.EBUSY || err == unix.EPERM) {
+		if exists && (errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EPERM)) {
 			err = nil
 		}
 	}
