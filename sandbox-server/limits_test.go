@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/driver/tree"
 	"github.com/sandseam/sandseam/sandbox/mock"
 	"github.com/sandseam/sandseam/sandbox/wire"
 )
@@ -65,6 +66,77 @@ func TestWireSessionsCountAsRequests(t *testing.T) {
 	require.NoError(t, err, "a session resumes at the limit too")
 	r.do("GET /healthz", "").is(429)
 	r.bob.do("GET /healthz", "").is(200)
+}
+
+func TestStreamsOnTheWireHaveAQuota(t *testing.T) {
+	r := rigWithBox(t, Options{Limits: Limits{Streams: 1}})
+	r.bob.create(`{"name": "box"}`)
+	ctx, file, dir := t.Context(), driver.Path{Name: "f"}, driver.Path{Name: "."}
+	write := func(w *wire.Client, body io.Reader) error {
+		return w.WriteFile(ctx, driver.WriteRequest{Path: file, Mode: 0o644}, body)
+	}
+	first, second := r.connect(wire.Hello{Token: "1"}), r.connect(wire.Hello{Token: "2"})
+	body, feed := io.Pipe()
+	defer feed.Close()
+	stalled := make(chan error, 1)
+	go func() { stalled <- write(first, body) }()
+	eventually(t, func() bool { return r.server.tenants["alice"].streams.used.Load() == 1 })
+
+	_, attach := second.Attach(ctx, driver.AttachRequest{}, nil)
+	_, dial := second.Dial(ctx, 80)
+	for i, err := range []error{
+		attach, dial, write(second, strings.NewReader("refused")),
+		second.ReadFile(ctx, driver.ReadRequest{Path: file}, io.Discard),
+		second.ReadTree(ctx, dir, nil),
+		second.WriteTree(ctx, driver.TreeRequest{Path: dir}, func(tree.Visitor) error { return nil }),
+		second.Input(ctx, driver.InputRequest{}, strings.NewReader("x")),
+		second.Watch(ctx, driver.WatchRequest{}, nil),
+	} {
+		require.ErrorIs(t, err, driver.ErrNoCapacity, i)
+	}
+	_, err := second.Stat(ctx, driver.StatRequest{Path: dir})
+	require.NoError(t, err)
+	require.NoError(t, write(r.bob.connect(wire.Hello{Token: "1"}), strings.NewReader("")))
+
+	feed.Close()
+	require.NoError(t, <-stalled)
+	require.NoError(t, write(second, strings.NewReader("x")))
+}
+
+// ports is a guest whose connections, dialled or accepted, are those of a channel.
+type ports struct {
+	driver.Unsupported
+	pipes
+}
+
+func (p ports) Dial(context.Context, int) (net.Conn, error)       { return p.Accept() }
+func (p ports) Listen(context.Context, int) (net.Listener, error) { return p.pipes, nil }
+
+func TestAConnectionToAPortIsAStreamUntilItCloses(t *testing.T) {
+	conns, streams := make(chan net.Conn, 3), &quota{most: 1}
+	far := make([]net.Conn, cap(conns))
+	for i := range far {
+		var near net.Conn
+		near, far[i] = net.Pipe()
+		conns <- near
+	}
+	close(conns)
+	g := metered{ports{pipes: pipes{conns: conns}}, streams}
+	ln := must(g.Listen(t.Context(), 80))
+
+	accepted := must(ln.Accept())
+	_, err := g.Dial(t.Context(), 80)
+	require.ErrorIs(t, err, driver.ErrNoCapacity)
+	accepted.Close()
+	accepted.Close()
+	dialled := must(g.Dial(t.Context(), 80))
+	_, err = ln.Accept()
+	require.ErrorIs(t, err, net.ErrClosed, "the listener goes on past a connection that it drops")
+	assert.Empty(t, must(io.ReadAll(far[2])))
+	dialled.Close()
+	_, err = g.Dial(t.Context(), 80)
+	require.ErrorIs(t, err, net.ErrClosed)
+	assert.Zero(t, streams.used.Load())
 }
 
 // pipes is a listener whose connections run on a test's fake clock.

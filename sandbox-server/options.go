@@ -31,6 +31,9 @@ type Limits struct {
 	Sandboxes, Commands int
 	// Requests is a tenant's requests under way, with its wire sessions.
 	Requests int
+	// Streams is a tenant's calls on the wire that carry data and are not
+	// commands: file transfers, logs, input, watches and connections to ports.
+	Streams int
 	// Body is the bytes of a JSON body, and Upload of a file or an archive.
 	Body, Upload int64
 	// Stall is how long a client may keep a request or its reply waiting.
@@ -47,19 +50,19 @@ type Limits struct {
 // DefaultLimits returns the limits that apply where no other is given.
 func DefaultLimits() Limits {
 	return Limits{
-		Sandboxes: 1000, Commands: 1000, Requests: 4000, Body: 32 << 20, Upload: 64 << 30,
+		Sandboxes: 1000, Commands: 1000, Requests: 4000, Streams: 1000, Body: 32 << 20, Upload: 64 << 30,
 		Stall: time.Minute, Grace: 5 * time.Minute, Owner: time.Minute, Idle: time.Hour,
 	}
 }
 
 func (o *Options) prepare() error {
 	l, d := o.Limits, DefaultLimits()
-	if min(l.Sandboxes, l.Commands, l.Requests) < 0 || min(l.Body, l.Upload) < 0 || min(l.Stall, l.Grace, l.Owner, l.Idle) < 0 {
+	if min(l.Sandboxes, l.Commands, l.Requests, l.Streams) < 0 || min(l.Body, l.Upload) < 0 || min(l.Stall, l.Grace, l.Owner, l.Idle) < 0 {
 		return invalid("a limit cannot be negative")
 	}
 	o.Limits = Limits{
 		Sandboxes: cmp.Or(l.Sandboxes, d.Sandboxes), Commands: cmp.Or(l.Commands, d.Commands), Requests: cmp.Or(l.Requests, d.Requests),
-		Body: cmp.Or(l.Body, d.Body), Upload: cmp.Or(l.Upload, d.Upload),
+		Streams: cmp.Or(l.Streams, d.Streams), Body: cmp.Or(l.Body, d.Body), Upload: cmp.Or(l.Upload, d.Upload),
 		Stall: cmp.Or(l.Stall, d.Stall), Grace: cmp.Or(l.Grace, d.Grace), Owner: cmp.Or(l.Owner, d.Owner), Idle: cmp.Or(l.Idle, d.Idle),
 	}
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))

@@ -25,7 +25,7 @@ type tenant struct {
 	name   string
 	keys   keyring
 
-	sandboxes, commands, requests, greetings, memory, clones quota
+	sandboxes, commands, requests, streams, greetings, memory, clones quota
 
 	mu    sync.Mutex
 	boxes map[string]*box // those that hold a sandbox, or that someone is at
@@ -38,6 +38,7 @@ func newTenant(s *Server, config Tenant) *tenant {
 		sandboxes: quota{what: "sandboxes", most: int64(cmp.Or(config.Sandboxes, l.Sandboxes))},
 		commands:  quota{what: "running commands", most: int64(cmp.Or(config.Commands, l.Commands))},
 		requests:  quota{what: "requests and wire sessions", most: int64(l.Requests)},
+		streams:   quota{what: "file transfers and other streams on the wire", most: int64(l.Streams)},
 		greetings: quota{what: "wire connections that have yet to greet", most: int64(l.Requests)},
 		memory:    quota{what: "bytes in JSON bodies under way", most: max(l.Body, heldBodies*l.Body)},
 		clones:    quota{what: "git seeds under way", most: maxClones},

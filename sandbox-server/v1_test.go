@@ -149,6 +149,8 @@ func TestThePlainProtocol(t *testing.T) {
 	exact("/s/get", `{"path": "/workspace/workspace2"}`, `{"content_base64": "", "error": null}`)
 	r.do("POST /s/get", `{"path": "/none"}`).is(404)
 	r.do("POST /s/get", `{"path": "/d"}`).is(400)
+	r.do("POST /s/get", `{"path": "/d/f/below"}`).is(400, "not a directory")
+	r.do("POST /s/put", `{"path": "/d/f/below", "content_base64": ""}`).is(400, "not a directory")
 	r.do("POST /s/seed", `{"tarball_base64": "bm8="}`).is(400)
 	r.do("POST /gone/get?id=X", `{"path": "/f"}`).is(503)
 

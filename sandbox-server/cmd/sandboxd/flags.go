@@ -78,6 +78,7 @@ func (c *config) flags() *flag.FlagSet {
 	f.IntVar(&l.Sandboxes, "max-sandboxes", l.Sandboxes, "a tenant's most sandboxes, stopped ones too")
 	f.IntVar(&l.Commands, "max-commands", l.Commands, "a tenant's most running commands")
 	f.IntVar(&l.Requests, "max-requests", l.Requests, "a tenant's most requests under way, with its wire sessions")
+	f.IntVar(&l.Streams, "max-streams", l.Streams, "a tenant's most file transfers, logs, watches and port connections on the wire")
 	f.Var((*size)(&l.Body), "max-body", "the largest `size` of a JSON body")
 	f.Var((*size)(&l.Upload), "max-upload", "the largest `size` of a raw file or an archive")
 	f.DurationVar(&l.Grace, "max-grace", l.Grace, "the longest that a wire session may outlast its connection")
