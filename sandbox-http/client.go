@@ -261,6 +261,10 @@ func (c *client) refusal(x *exchange, resp *http.Response) error {
 	if status == http.StatusUnauthorized {
 		return driver.Errorf(httpapi.ErrUnauthorized, "%s refused the token: set %s or Options.Token to one that the daemon was started with", c.base, tokenVariable)
 	}
+	// The daemon says these before it looks at the key, so they tell nothing of an earlier attempt.
+	if e != nil && e.Code != "" && x.unseen && !x.harmless && (status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable) {
+		return driver.Errorf(driver.ErrLost, "a reply from %s was lost, and the repeat was refused (%s): the request may have taken effect, so check before repeating it", c.base, c.clean(e.Message))
+	}
 	if e != nil && e.Code != "" && status != http.StatusBadGateway {
 		return e
 	}

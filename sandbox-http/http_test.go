@@ -224,3 +224,33 @@ func TestALostReplyStaysLostWhenTheDaemonThenGoes(t *testing.T) {
 	defer s.Close()
 	oneLine(t, connect(t, Options{URL: s.URL}).Destroy(t.Context(), "a"), sandbox.ErrLost, "may have taken effect")
 }
+
+func TestALostReplyStaysLostWhenItsRepeatIsTurnedAway(t *testing.T) {
+	for _, class := range []error{driver.ErrUnavailable, driver.ErrNoCapacity} {
+		var seen sync.Map
+		var undone atomic.Bool
+		p := connect(t, Options{URL: serve(t, func(w http.ResponseWriter, r *http.Request) {
+			_, repeat := seen.LoadOrStore(r.Header.Get(httpapi.HeaderIdempotencyKey), true)
+			switch {
+			case r.Method == http.MethodGet:
+				answer(w, http.StatusOK, "{}")
+			case r.URL.Query().Has(httpapi.QueryCreated):
+				undone.Store(true)
+				w.WriteHeader(http.StatusNoContent)
+			case repeat:
+				e, status := httpapi.NewError(driver.Errorf(class, "not now"))
+				w.WriteHeader(status)
+				assert.NoError(t, json.NewEncoder(w).Encode(e))
+			default:
+				answer(w, http.StatusBadGateway, "")
+			}
+		})})
+		err := p.Destroy(t.Context(), "a")
+		oneLine(t, err, sandbox.ErrLost, "not now", "may have taken effect")
+		require.NotErrorIs(t, err, class)
+
+		_, err = p.Create(t.Context(), sandbox.Spec{Keep: true})
+		require.ErrorIs(t, err, sandbox.ErrUnavailable)
+		assert.True(t, undone.Load(), "the first attempt's sandbox was left")
+	}
+}
