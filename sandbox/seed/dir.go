@@ -31,18 +31,19 @@ type DirOptions struct {
 // that begins above the directory only lends its rules for ignoring.
 func Dir(ctx context.Context, sb *sandbox.Sandbox, dir string, opts DirOptions) error {
 	return opts.seed(ctx, sb, dir, func(t target) error {
-		return t.write(ctx, hostDir(ctx, dir, opts.IncludeIgnored, t.masks()))
+		return t.write(ctx, hostDir(ctx, dir, walk{includeIgnored: opts.IncludeIgnored, masks: t.masks()}))
 	})
 }
 
-func hostDir(ctx context.Context, dir string, includeIgnored bool, masks map[string]bool) tree.Source {
+func hostDir(ctx context.Context, dir string, how walk) tree.Source {
 	return func(visit tree.Visitor) error {
 		root, err := os.OpenRoot(dir)
 		if err != nil {
 			return err
 		}
 		defer root.Close()
-		w := walk{ctx: ctx, visit: visit, includeIgnored: includeIgnored, masks: masks}
+		w := how
+		w.ctx, w.visit = ctx, visit
 		if w.top, err = realPath(dir); err != nil {
 			return err
 		}
@@ -71,6 +72,9 @@ type walk struct {
 	top            string
 	includeIgnored bool
 	masks          map[string]bool
+	// cloned says that the files are a stranger's. What looks like a bare
+	// repository is then only files, whose links and paths are never followed.
+	cloned bool
 
 	// rules has the repositories around the current entry, outermost first.
 	rules []*rules
@@ -125,7 +129,7 @@ func (w *walk) enter(name string) error {
 		}
 		return repo.copy(w.ctx, prefix+".git", w.visit)
 	}
-	if path.Base(name) != ".git" && !isGitDir(dir) {
+	if path.Base(name) != ".git" && (w.cloned || !isGitDir(dir)) {
 		return nil
 	}
 	// A bare or broken repository, unless it is another's tracked test data.

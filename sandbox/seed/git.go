@@ -64,7 +64,7 @@ func Git(ctx context.Context, sb *sandbox.Sandbox, address string, opts GitOptio
 		if err := c.fetch(ctx, t, opts.Submodules); err != nil {
 			return err
 		}
-		return t.write(ctx, plainModes(hostDir(ctx, c.dir, true, t.masks())))
+		return t.write(ctx, plainModes(hostDir(ctx, c.dir, walk{includeIgnored: true, cloned: true, masks: t.masks()})))
 	})
 }
 

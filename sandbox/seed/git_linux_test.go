@@ -153,6 +153,16 @@ func TestGitSubmoduleIsNoHostPath(t *testing.T) {
 	assert.Empty(t, names(t, sb))
 }
 
+// With a directory for its HEAD, x passes for a bare repository that git does not track.
+func TestGitTakesNoTrackedDirectoryForARepository(t *testing.T) {
+	dir := host(t, `mkdir stack; echo $CANARY >stack/tables.list
+		cd app; mkdir -p x/HEAD y/HEAD; touch x/HEAD/f x/objects x/refs y/HEAD/f y/objects y/refs; echo kept >x/notes
+		ln -s "$(dirname "$PWD")/stack" y/reftable; git add .; git commit -qm lookalikes`)
+	sb := mock.New(t).Sandbox()
+	require.NoError(t, Git(t.Context(), sb, serve(t, dir, nil)+"/app", GitOptions{}))
+	assert.Equal(t, "kept", inside(t, sb, `git status -s; cat x/notes`))
+}
+
 func TestGitCancel(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	server := serve(t, host(t, ``), func(_ http.ResponseWriter, r *http.Request) bool {
