@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/driver/tree"
@@ -44,8 +45,13 @@ const (
 	opAccept
 )
 
-// maxValue bounds one request, event or result.
-const maxValue = 128 << 20
+const (
+	// maxValue bounds one event or result, and maxRequest a call's arguments.
+	maxValue   = 128 << 20
+	maxRequest = 4 << 20
+	// maxArriving bounds a session's requests that have come only in part.
+	maxArriving = 32
+)
 
 var errTooLarge = driver.Errorf(fs.ErrInvalid, "the answer is larger than %d MiB: ask for less", maxValue>>20)
 
@@ -75,18 +81,24 @@ func (s stream) sendValue(kind byte, values ...any) error {
 
 // next is Recv, with the parts of a value put together.
 func (s stream) next() (kind byte, payload []byte, err error) {
-	var whole []byte
-	for {
-		if kind, payload, err = s.Recv(); err != nil || kind != kindPart && whole == nil {
-			return kind, payload, err
+	if kind, payload, err = s.Recv(); err != nil || kind != kindPart {
+		return kind, payload, err
+	}
+	return s.gather(payload, maxValue)
+}
+
+// gather reads the rest of a value whose first part has come.
+func (s stream) gather(first []byte, limit int) (kind byte, whole []byte, err error) {
+	for whole, kind = slices.Clone(first), kindPart; kind == kindPart; {
+		var payload []byte
+		if kind, payload, err = s.Recv(); err != nil {
+			return 0, nil, err
 		}
-		if whole = append(whole, payload...); len(whole) > maxValue {
-			return 0, nil, fmt.Errorf("%w: oversized message of more than %d bytes", mux.ErrProtocol, maxValue)
-		}
-		if kind != kindPart {
-			return kind, whole, nil
+		if whole = append(whole, payload...); len(whole) > limit {
+			return 0, nil, fmt.Errorf("%w: oversized message of more than %d bytes", mux.ErrProtocol, limit)
 		}
 	}
+	return kind, whole, nil
 }
 
 // A writer sends its bytes as messages of one kind.

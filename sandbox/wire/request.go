@@ -72,7 +72,8 @@ func (r *request) next() (byte, []byte, error) {
 		return kind, payload, nil
 	}
 	var failure *Error
-	if err == nil {
+	// A refusal has an error and no value.
+	if err == nil && (codec.Decode(payload, &failure) != nil || failure == nil) {
 		err = codec.Decode(payload, &failure, r.result)
 	}
 	if r.over, r.outcome = true, failure.Err(); err != nil {

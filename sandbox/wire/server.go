@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
@@ -41,7 +42,8 @@ type session struct {
 	Service
 	calls     sync.WaitGroup
 	over      chan struct{} // closed once the last call has returned
-	listeners sync.Map      // port → *backlog
+	arriving  atomic.Int32
+	listeners sync.Map // port → *backlog
 
 	mu      sync.Mutex // held while a connection is being attached
 	mux     *mux.Session

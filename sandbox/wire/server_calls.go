@@ -49,8 +49,9 @@ func (s *session) serve(st stream) {
 		s.Busy(1)
 		defer s.Busy(-1)
 	}
-	op, args, err := st.next()
+	op, args, err := s.request(st)
 	if err != nil {
+		refuse(st, err)
 		return
 	}
 	switch c, g := (served{st, args}), s.Guest; op {
@@ -88,7 +89,7 @@ func (s *session) serve(st stream) {
 		})
 	case opWriteTree:
 		perform(c, func(ctx context.Context, req driver.TreeRequest) error {
-			return g.WriteTree(ctx, req, receiveTree(c.next))
+			return g.WriteTree(ctx, req, receiveTree(c.Recv))
 		})
 	case opGlob:
 		answer(c, g.Glob)
@@ -105,9 +106,30 @@ func (s *session) serve(st stream) {
 	case opAccept:
 		perform(c, func(ctx context.Context, port int) error { return s.accept(ctx, c, port) })
 	default:
-		failure := NewError(driver.Errorf(errors.Join(errors.ErrUnsupported, fs.ErrInvalid), "unknown operation %d", op))
-		_ = c.sendValue(kindResult, &failure)
+		refuse(st, driver.Errorf(errors.ErrUnsupported, "unknown operation %d", op))
 	}
+}
+
+// request reads a call's arguments. No driver has had a say yet, so what a
+// client can make the server hold here has bounds of its own.
+func (s *session) request(st stream) (op byte, args []byte, err error) {
+	if op, args, err = st.Recv(); err != nil || op != kindPart {
+		return op, args, err
+	}
+	defer s.arriving.Add(-1)
+	if s.arriving.Add(1) > maxArriving {
+		return 0, nil, driver.Errorf(driver.ErrNoCapacity, "%d very large requests are arriving already: send fewer at once", maxArriving)
+	}
+	if op, args, err = st.gather(args, maxRequest); isProtocol(err) {
+		err = driver.Errorf(fs.ErrInvalid, "the request is larger than %d MiB", maxRequest>>20)
+	}
+	return op, args, err
+}
+
+// refuse ends a call whose operation, and so the type of whose value, is unknown.
+func refuse(st stream, err error) {
+	failure := NewError(err)
+	_ = st.sendValue(kindResult, &failure)
 }
 
 func (c served) command(req runRequest) driver.Cmd {

@@ -297,3 +297,30 @@ func TestTheLayoutBelongsToTheVersion(t *testing.T) {
 	assert.Equal(t, "1 8a0f84677863", fmt.Sprintf("%d %.6x", Version, sha256.Sum256([]byte(layout.String()))),
 		"if that version was released, raise Version; then update this test")
 }
+
+func TestRequestsAreBoundedBeforeADriverSeesThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, c := newNetwork(t, func(_ context.Context, cmd driver.Cmd) (driver.Exit, error) {
+			return driver.Exit{ExitCode: len(cmd.Script)}, nil
+		})
+		run := func(size int) (driver.Exit, error) {
+			return c.Run(t.Context(), driver.Cmd{Script: strings.Repeat("x", size)})
+		}
+		_, err := run(maxRequest + 1)
+		require.ErrorIs(t, err, fs.ErrInvalid)
+		exit, err := run(1 << 20)
+		require.NoError(t, err)
+		assert.Equal(t, 1<<20, exit.ExitCode)
+
+		for range maxArriving {
+			st, err := c.open()
+			require.NoError(t, err)
+			require.NoError(t, st.Send(kindPart, nil))
+		}
+		synctest.Wait()
+		_, err = run(1 << 20)
+		require.ErrorIs(t, err, driver.ErrNoCapacity)
+		_, err = run(1)
+		require.NoError(t, err)
+	})
+}

@@ -178,7 +178,7 @@ func copyOver(name string, src rawFile) error {
 		return err
 	}
 	// Claiming the space first keeps a full disk from costing the old content.
-	if err = unix.Fallocate(int(dst), unix.FALLOC_FL_KEEP_SIZE, 0, max(size, 1)); err == unix.EOPNOTSUPP {
+	if err = unix.Fallocate(int(dst), unix.FALLOC_FL_KEEP_SIZE, 0, max(size, 1)); errors.Is(err, unix.EOPNOTSUPP) {
 		err = nil
 	}
 	if err == nil {
