@@ -95,6 +95,37 @@ func TestAWorkspaceThatIsAMount(t *testing.T) {
 	assert.FileExists(t, host+"/file")
 }
 
+// Whether such a workspace is part of the mount is the backend's affair.
+func TestAWorkspaceBelowAMount(t *testing.T) {
+	host := hostFiles(t, "sub/file")
+	for _, mount := range []sandbox.Mount{{Source: host, Writable: true}, {Source: host}, {Kind: sandbox.MountTmpfs}, {Kind: sandbox.MountVolume, Source: "work"}} {
+		mount.Target = "/outer"
+		opts := mounting(mount)
+		opts.Mounts.Spec.Workspace = "/outer/sub"
+		s := start(t, local(t), opts)
+		s.run("echo 1 >new; echo 2 >../beside")
+		const survey = "find /outer -type f -exec cksum {} + | sort"
+		before := s.sh(survey)
+		require.NotEmpty(t, before)
+		s.ok("mount_add", scratch)
+		assert.Equal(t, before, s.sh(survey), "%+v", mount)
+	}
+	assert.FileExists(t, host+"/sub/file")
+}
+
+func TestAMountThatASymlinkLeadsIntoTheWorkspace(t *testing.T) {
+	for _, below := range []string{"", "/sub"} {
+		host := hostFiles(t, "file")
+		opts := mounting(sandbox.Mount{Source: host, Target: "/var/tmp/work" + below, Writable: true})
+		opts.Mounts.Spec.Workspace = "/tmp/work"
+		s := start(t, local(t), opts)
+		before := s.sh("test -L /var/tmp; test -f ." + below + "/file; echo 1 >new; find . | sort")
+		s.ok("mount_add", scratch)
+		assert.FileExists(t, host+"/file")
+		assert.Equal(t, before, s.sh("find . | sort"))
+	}
+}
+
 func TestAFileOfTheImageStaysDeleted(t *testing.T) {
 	image := filepath.Join(tempDir(t), "image.tar")
 	file, err := os.Create(image)
