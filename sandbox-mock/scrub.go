@@ -85,6 +85,10 @@ func (s *scrubber) scrub(cut bool, stream ...*field) {
 // scrubEntry sets the parts of all of an entry's fields.
 func (s *scrubber) scrubEntry(e *entry) {
 	streams := map[string][]*field{}
+	inShell := slices.ContainsFunc(e.request, func(f field) bool { return f.key == shellKey })
+	if inShell {
+		e.output = gatherState(e.output)
+	}
 	for _, section := range e.sections() {
 		for i := range *section {
 			switch f := &(*section)[i]; {
@@ -93,7 +97,7 @@ func (s *scrubber) scrubEntry(e *entry) {
 			case section == &e.request && s.secretName(f.key) != "":
 				f.parts = []part{{ref: s.refs[pair{s.secretName(f.key), f.text}]}}
 			case section == &e.output && isStream(f.key):
-				if f.key == keyStderr && slices.ContainsFunc(e.request, func(f field) bool { return f.key == shellKey }) {
+				if f.key == keyStderr && inShell {
 					f.text = joinState(f.text)
 				}
 				streams[f.key] = append(streams[f.key], f)

@@ -52,21 +52,29 @@ func (o Options) secretName(key string) string {
 }
 
 // forms returns the ways in which a secret gets written, each with its reference.
-func forms(ref, value string) []part {
-	quoted := strconv.Quote(value)
-	list := []part{
-		{value, ref},
-		{strings.TrimSpace(value), ref + ":trimmed"},
-		{quoted[1 : len(quoted)-1], ref + ":quoted"},
-		{strings.ReplaceAll(value, "'", `'\''`), ref + ":shell"},
-		{url.QueryEscape(value), ref + ":url"},
-		{base64.StdEncoding.EncodeToString([]byte(value)), ref + ":base64"},
-	}
-	list = append(list, stateForms(ref, value)...)
+func forms(ref, value string) (list []part) {
+	// A command may take a piece of a secret, as $(cat FILE) and source do, and quote that.
+	pieces := []part{{value, ref}, {strings.TrimSpace(value), ref + ":trimmed"}}
+	whole := len(pieces)
 	for i, line := range strings.Split(value, "\n") {
 		if line = strings.TrimSpace(line); len(line) >= minPiece {
-			list = append(list, part{line, fmt.Sprintf("%s:line%d", ref, i+1)})
+			pieces = append(pieces, part{line, fmt.Sprintf("%s:line%d", ref, i+1)})
 		}
+		_, assigned, _ := strings.Cut(line, "=")
+		if assigned = strings.Trim(assigned, " \t'\""); len(assigned) >= minPiece {
+			pieces = append(pieces, part{assigned, fmt.Sprintf("%s:value%d", ref, i+1)})
+		}
+	}
+	for i, p := range pieces {
+		quoted := strconv.Quote(p.text)
+		list = append(list, p,
+			part{quoted[1 : len(quoted)-1], p.ref + ":quoted"},
+			part{strings.ReplaceAll(p.text, "'", `'\''`), p.ref + ":shell"},
+			part{url.QueryEscape(p.text), p.ref + ":url"})
+		if i < whole {
+			list = append(list, part{base64.StdEncoding.EncodeToString([]byte(p.text)), p.ref + ":base64"})
+		}
+		list = append(list, stateForms(p.ref, p.text)...)
 	}
 	return list
 }

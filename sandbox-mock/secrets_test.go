@@ -123,3 +123,15 @@ func TestAnAnswerThatAValueIsLaterMadeFrom(t *testing.T) {
 	}
 	assert.NoError(t, play(t, record(t, m, patient, run), patient, run))
 }
+
+func TestStdoutAmidTheShellsStateSplitsNoSecret(t *testing.T) {
+	const mark = "\x1e0123456789abcdef"
+	state := mark + "qx=QQQQ-\n" + mark + "qJJJJ\n" + mark + ".bash\n"
+	for cut := 1; cut < len(state); cut++ {
+		e := &entry{request: []field{{key: shellKey}}, output: []field{
+			{key: keyStderr, text: state[:cut]}, {key: keyStdout, text: "job"}, {key: keyStderr, text: state[cut:]},
+		}}
+		newScrubber(Options{Secrets: map[string]string{"TOKEN": "QQQQ-JJJJ"}}).scrubEntry(e)
+		assert.NotRegexp(t, "QQ|JJ", string(encode([]*entry{e})), cut)
+	}
+}

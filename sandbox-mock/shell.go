@@ -17,11 +17,12 @@ import (
 
 const shellPrefix = "__sandseam"
 
-var shellPatterns = sync.OnceValue(func() (p struct{ mark, export, line, seam *regexp.Regexp }) {
+var shellPatterns = sync.OnceValue(func() (p struct{ mark, export, line, seam, quotes *regexp.Regexp }) {
 	p.mark = regexp.MustCompile(`__sandseam_id=([0-9a-f]{16})`)
 	p.export = regexp.MustCompile(`(?m)^(?:unset \w+; )?export (\w+)='((?:[^']|'\\'')*)'$`)
 	p.line = regexp.MustCompile("\x1e[0-9a-f]{16}l")
 	p.seam = regexp.MustCompile("\n\x1e[0-9a-f]{16}q")
+	p.quotes = regexp.MustCompile(`'+`)
 	return p
 })
 
@@ -69,14 +70,20 @@ func shellExports(stderr string) (exports []pair) {
 	return exports
 }
 
-// stateForms returns a value as bash's state holds it: quoted in one of the two
-// ways of declare -p, and then by printf %q.
+// stateForms returns a value as the state holds it. Bash quotes it in one of the
+// two ways of declare -p, as an alias or, in a function, not at all, and then by
+// printf %q. Other shells put its single quotes in double ones.
 func stateForms(ref, value string) []part {
 	double := value
 	for _, c := range []string{`\`, `"`, "$", "`"} {
 		double = strings.ReplaceAll(double, c, `\`+c)
 	}
-	return []part{{dollarQuote(double), ref + ":state"}, {dollarQuote(dollarQuote(value)), ref + ":state2"}}
+	posix := shellPatterns().quotes.ReplaceAllString(value, `'"$0"'`)
+	return []part{
+		{dollarQuote(double), ref + ":state"}, {dollarQuote(dollarQuote(value)), ref + ":state2"},
+		{dollarQuote(value), ref + ":state3"}, {dollarQuote(strings.ReplaceAll(value, "'", `'\''`)), ref + ":state4"},
+		{strings.TrimSuffix(posix, "'"), ref + ":state5"},
+	}
 }
 
 // dollarQuote returns what stands between $' and ' in the C locale.
@@ -92,6 +99,26 @@ func dollarQuote(text string) string {
 		}
 	}
 	return b.String()
+}
+
+// gatherState keeps each of bash's states in one field, though stdout came amid it.
+func gatherState(output []field) (gathered []field) {
+	const kindAt = len("\x1e0123456789abcdef")
+	open := -1
+	for _, f := range output {
+		if f.key == keyStderr && open >= 0 {
+			gathered[open].text += f.text
+		} else if gathered = append(gathered, f); f.key == keyStderr {
+			open = len(gathered) - 1
+		} else {
+			continue
+		}
+		text := gathered[open].text
+		if at := strings.LastIndexByte(text, '\x1e'); at < 0 || at+kindAt < len(text) && text[at+kindAt] != 'q' {
+			open = -1
+		}
+	}
+	return gathered
 }
 
 // joinState puts bash's state on one line. It comes cut into pieces of a fixed

@@ -96,6 +96,27 @@ func TestTheShellKeepsItsStateAndNoSecret(t *testing.T) {
 	}
 }
 
+func TestAPieceOfAMountedSecretInTheShell(t *testing.T) {
+	run := func(token, password string) func(*sandbox.Provider) {
+		return func(p *sandbox.Provider) {
+			sb, err := p.Create(t.Context(), sandbox.Spec{Mounts: []sandbox.Mount{
+				{Kind: sandbox.MountSecret, Target: "/run/token", Data: []byte(token + "\n")},
+				{Kind: sandbox.MountSecret, Target: "/run/env", Data: []byte("A=1\nexport PASSWORD='" + password + "'\n")},
+			}})
+			require.NoError(t, err)
+			sh := shell.New(sb)
+			_, err = sh.Run(t.Context(), sandbox.Cmd{Script: `TOKEN=$(cat /run/token); . /run/env; alias a="$TOKEN"; eval "f() { : '$PASSWORD'; }"`})
+			require.NoError(t, err)
+			res, err := sh.Run(t.Context(), sandbox.Cmd{Script: `echo "$TOKEN $PASSWORD"; dash -c 'x=$(cat /run/token); set' | grep ^x= >&2`})
+			require.NoError(t, err)
+			assert.Equal(t, token+" "+password+"\n", string(res.Stdout))
+		}
+	}
+	file, text := record(t, run(`QQQQ$QQ'QQ\QQ`, `JJJJ$JJ\JJéJJ`))
+	assert.Empty(t, regexp.MustCompile(".{0,40}(QQ|JJ).{0,40}").FindString(text))
+	play(t, file, run(`an$other'one`, `other$password`))
+}
+
 func TestACutEndsARealCommandAndReplays(t *testing.T) {
 	run := func(p *sandbox.Provider) {
 		ctx := t.Context()
