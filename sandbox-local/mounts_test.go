@@ -133,3 +133,15 @@ func TestAWriteKeepsAttributesAndLeavesNoLitter(t *testing.T) {
 	require.ErrorContains(t, <-failed, "it was destroyed")
 	assert.Equal(t, []string{"file"}, names(t, host))
 }
+
+func TestAWorkspaceBelowAHostMountIsTheHosts(t *testing.T) {
+	host := project(t, "sub/file")
+	p := provider(t, t.TempDir())
+	for workspace, want := range map[string]string{"sub": "file\n", "new": ""} {
+		sb := create(t, p, sandbox.Spec{Workspace: "/u/" + workspace, Mounts: []sandbox.Mount{{Source: host, Target: "/u", Writable: true}}})
+		assert.Equal(t, want, output(t, sb, "ls; touch made"))
+		assert.FileExists(t, filepath.Join(host, workspace, "made"))
+	}
+	_, err := p.Create(t.Context(), sandbox.Spec{Workspace: "/u/missing", Mounts: []sandbox.Mount{{Source: host, Target: "/u"}}})
+	require.ErrorContains(t, err, "/u/missing is not a directory")
+}

@@ -58,6 +58,7 @@ func (p *Plan) buildRoot() error {
 	if err := r.placeInOrder(slices.Concat(inOrder(base), upper, masks)); err != nil {
 		return err
 	}
+	_ = os.MkdirAll(p.Setup.Info.Workspace, 0o755) // within a mount; the guest refuses one that is missing
 	return r.seal()
 }
 
@@ -121,6 +122,9 @@ func (p *Plan) setUpNetwork() error {
 // ownItems are the sandbox's writable directories.
 func (p *Plan) ownItems() (items []item, err error) {
 	for i, target := range [len(DataDirs)]string{p.Setup.Info.Workspace, p.Setup.Info.Home, "/tmp"} {
+		if i == 0 && p.workspaceIsMounted() {
+			continue
+		}
 		it, err := bind(p.Data+"/"+DataDirs[i], target, writable)
 		if err != nil {
 			return nil, p.explain(err)
@@ -129,6 +133,18 @@ func (p *Plan) ownItems() (items []item, err error) {
 		items = append(items, it)
 	}
 	return items, nil
+}
+
+// workspaceIsMounted reports whether the workspace is a part of a host mount or
+// a volume, which a directory of the sandbox's own would hide.
+func (p *Plan) workspaceIsMounted() bool {
+	var deepest driver.Mount
+	for _, m := range p.Setup.Info.Mounts {
+		if driver.Within(m.Target, p.Setup.Info.Workspace) && len(m.Target) > len(deepest.Target) {
+			deepest = m
+		}
+	}
+	return deepest.Kind == driver.MountHost || deepest.Kind == driver.MountVolume
 }
 
 // baseItems is the system that every sandbox has.
