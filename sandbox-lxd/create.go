@@ -42,7 +42,7 @@ func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox
 	return sb, err
 }
 
-// attempt leaves nothing if it fails.
+// attempt leaves nothing if it fails, but a volume that has been mounted.
 func (p *provider) attempt(ctx context.Context, plan *plan, shift bool) (_ driver.Sandbox, err error) {
 	r := plan.record
 	inst, err := plan.instance(shift)
@@ -62,7 +62,10 @@ func (p *provider) attempt(ctx context.Context, plan *plan, shift bool) (_ drive
 			err = fmt.Errorf("%w (and the instance %s may be left: %s)", err, inst.Name, left.Error())
 		}
 		for _, name := range volumes {
-			_ = p.api.deleteVolume(steady, plan.pool, name, plan.member) // refused if another sandbox has it by now
+			// One that a container has mounted may hold another sandbox's work by now.
+			if v, err := p.api.volume(steady, plan.pool, name, plan.member); err == nil && v.Config["volatile.idmap.last"] == "" {
+				_ = p.api.deleteVolume(steady, plan.pool, name, plan.member) // refused while another sandbox has it
+			}
 		}
 	}()
 	if volumes, err = p.makeVolumes(steady, plan); err != nil {

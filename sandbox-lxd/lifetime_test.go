@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -173,6 +174,41 @@ func TestWhatIsNotOursIsLeftAlone(t *testing.T) {
 		require.NoError(t, err)
 		assert.Zero(t, report)
 		assert.Equal(t, "up up", r.outside(t, prefix+name, "echo up")+" "+r.outside(t, prefix+copied, "echo up"))
+	})
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func TestAFailedCreateKeepsAVolumeThatAnotherHasUsed(t *testing.T) {
+	onEachServer(t, func(t *testing.T, r *rig) {
+		slow, other, name := r.provider(t, Options{}), r.provider(t, Options{}), unique()
+		mounts := []sandbox.Mount{{Kind: sandbox.MountVolume, Source: name, Target: "/v"}}
+		use := func(script string) string {
+			sb := create(t, other, sandbox.Spec{Mounts: mounts})
+			defer func() { assert.NoError(t, sb.Close()) }()
+			return sh(t, sb, script)
+		}
+		_, err := slow.Create(t.Context(), sandbox.Spec{Image: "absent", Mounts: mounts})
+		require.ErrorIs(t, err, sandbox.ErrImage)
+		_, err = r.api.volume(t.Context(), "default", prefix+name, "")
+		require.ErrorIs(t, err, fs.ErrNotExist, "one that nobody has used")
+
+		// Another sandbox comes and goes while the server looks for the image.
+		client := slow.Driver().(*provider).api.client
+		direct := client.Transport
+		defer func() { client.Transport = direct }()
+		client.Transport = roundTripper(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodPost && req.URL.Path == "/1.0/instances" {
+				use("echo work >/v/file")
+			}
+			return direct.RoundTrip(req)
+		})
+		t.Cleanup(func() { assert.NoError(t, r.api.deleteVolume(context.Background(), "default", prefix+name, "")) })
+		_, err = slow.Create(t.Context(), sandbox.Spec{Image: "absent", Mounts: mounts})
+		require.ErrorIs(t, err, sandbox.ErrImage)
+		assert.Equal(t, "work", use("cat /v/file"))
 	})
 }
 
