@@ -60,7 +60,7 @@ func installCommand(guest *spawn.Binary, skip int) string {
 			say send;
 			cat >"$t" || { say full $n; exit; };
 			intact "$t" && mv -f "$t" "$d/$g" || { say damaged; exit; };
-			find "$d" -name "guest-*" -mtime +30 -exec rm -f {} +;
+			find "$d" -maxdepth 1 -type f -name "guest-*" -mtime +30 -exec rm -f {} +;
 			say installed; exit;
 		done;
 		say nowhere`, guest.FileName(), skip, guest.SHA256, strings.Join(cacheDirs[skip:], " "), rand.Text()))
