@@ -75,6 +75,9 @@ func discover(opts Options, sockets []string) (endpoint, error) {
 		at := endpoint{host: host, origin: "DOCKER_HOST"}
 		if verify := os.Getenv("DOCKER_TLS_VERIFY") != ""; verify || os.Getenv("DOCKER_TLS") != "" {
 			at.certs, at.skipVerify = cmp.Or(os.Getenv("DOCKER_CERT_PATH"), inConfig()), !verify
+			if at.certs == "" && strings.HasPrefix(host, "tcp://") {
+				return at, invalid("TLS is asked for, and there is no home to find its certificates in: set DOCKER_CERT_PATH")
+			}
 		}
 		return at, nil
 	}

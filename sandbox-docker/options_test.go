@@ -90,6 +90,14 @@ func TestDiscovery(t *testing.T) {
 	finds(Options{}, "tcp://three:1", dir)
 	finds(Options{Context: "one"}, "ssh://one", "")
 	finds(Options{Host: "unix:///four"}, "unix:///four", "")
+	t.Run("TLS with no home is never plain text", func(t *testing.T) {
+		for _, name := range []string{"DOCKER_CONFIG", "DOCKER_CERT_PATH", "HOME", "USERPROFILE"} {
+			t.Setenv(name, "")
+		}
+		_, err := discover(Options{}, sockets)
+		require.ErrorIs(t, err, fs.ErrInvalid)
+		require.ErrorContains(t, err, "DOCKER_CERT_PATH")
+	})
 
 	t.Setenv("DOCKER_HOST", "")
 	t.Setenv("DOCKER_CONTEXT", "")
