@@ -50,7 +50,7 @@ func (p *provider) checkMounts(r *spawn.Record) error {
 			}
 		}
 	}
-	return nil
+	return r.CheckSources()
 }
 
 func (p *provider) checkSource(source string) error {

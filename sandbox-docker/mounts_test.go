@@ -104,6 +104,19 @@ func TestAGuardedFileCannotBeMovedAway(t *testing.T) {
 	})
 }
 
+func TestAKeptSandboxCannotChooseItsNextMounts(t *testing.T) {
+	onEngines(t, func(r rig) {
+		p, dir := r.provider(Options{}), r.TempDir()
+		write(r.T, dir, map[string]string{"data/file": ""})
+		spec := sandbox.Spec{Keep: true, Mounts: []sandbox.Mount{{Source: dir, Target: "/w", Writable: true}, {Source: dir + "/data", Target: "/data"}}}
+		_, err := p.Create(r.Context(), spec)
+		require.ErrorContains(r, err, "could replace")
+
+		spec.Mounts[1].Target = "/w/data"
+		r.sh(r.create(p, spec), "! mv /w/data /w/moved")
+	})
+}
+
 func TestMasksAddToTheEnginesOwn(t *testing.T) {
 	onEngines(t, func(r rig) {
 		p := r.provider(Options{})

@@ -20,9 +20,15 @@ type owner struct{ uid, gid int }
 
 // parseUser fails for a name other than root, which only the image can look up.
 func parseUser(user string) (o owner, ok bool) {
-	name, group, _ := strings.Cut(strings.ReplaceAll(cmp.Or(user, "0"), "root", "0"), ":")
-	uid, uidErr := strconv.Atoi(name)
-	gid, gidErr := strconv.Atoi(cmp.Or(group, name))
+	number := func(name string) (int, error) {
+		if name == "root" {
+			return 0, nil
+		}
+		return strconv.Atoi(name)
+	}
+	name, group, _ := strings.Cut(cmp.Or(user, "root"), ":")
+	uid, uidErr := number(name)
+	gid, gidErr := number(cmp.Or(group, name))
 	return owner{uid, gid}, uidErr == nil && gidErr == nil
 }
 
@@ -84,7 +90,7 @@ func (p *plan) checkMounts() error {
 	if user, numbered := parseUser(name); masks && !p.held && numbered && user.uid == 0 && slices.ContainsFunc(r.Mounts, isDisk) {
 		return unsupported("root could see through a mask on a host mount or volume when the image's init runs, as it does with a network, in a VM and in a restricted project: set another User, or copy the files in")
 	}
-	return nil
+	return r.CheckSources()
 }
 
 // hostSource returns the path to give the server, and its owner where we can tell.

@@ -86,6 +86,7 @@ func TestRefusals(t *testing.T) {
 			{Options{Target: "member"}, sandbox.Spec{}, errors.ErrUnsupported, "not in a cluster"},
 			{Options{}, sandbox.Spec{Workspace: ownDir + "/w"}, fs.ErrInvalid, "the guest's own"},
 			{Options{}, sandbox.Spec{Mounts: []sandbox.Mount{{Source: "/dev/null", Target: "n"}}}, errors.ErrUnsupported, "device"},
+			{Options{}, sandbox.Spec{Keep: true, Mounts: []sandbox.Mount{{Source: "/absent", Target: "/w", Writable: true}, {Source: "/absent/d", Target: "/d"}}}, errors.ErrUnsupported, "could replace"},
 			{Options{}, sandbox.Spec{Isolation: sandbox.IsolationVM, Limits: sandbox.Limits{CPUs: 0.5}}, errors.ErrUnsupported, "whole CPUs"},
 		} {
 			_, err := r.provider(t, c.opts).Create(t.Context(), c.spec)

@@ -41,6 +41,18 @@ func TestFindSocket(t *testing.T) {
 	assert.Equal(t, filepath.Join("i", "unix.socket"), findSocket(false))
 }
 
+func TestParseUser(t *testing.T) {
+	for user, want := range map[string]owner{"": {0, 0}, "root": {0, 0}, "root:root": {0, 0}, "7": {7, 7}, "7:root": {7, 0}, "root:8": {0, 8}} {
+		got, ok := parseUser(user)
+		assert.True(t, ok, user)
+		assert.Equal(t, want, got, user)
+	}
+	for _, user := range []string{"me", "root2", "1root", "7:root2", "7:staff"} {
+		_, ok := parseUser(user)
+		assert.False(t, ok, user)
+	}
+}
+
 func TestLimits(t *testing.T) {
 	container := config{"limits.processes": "9", "limits.memory.enforce": "soft"}
 	require.NoError(t, setLimits(container, driver.Limits{Memory: 1 << 30, CPUs: 0.29, Processes: 100}, false))

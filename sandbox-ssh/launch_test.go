@@ -199,6 +199,28 @@ func TestTheCacheIsKeptRight(t *testing.T) {
 	}
 }
 
+func TestTidyingTheCacheSparesASandboxKeptThere(t *testing.T) {
+	r := server(t)
+	cache := r.forget(t, "sbx")
+	opts := r.opts
+	opts.Dir = cache
+	p := provider(t, opts)
+	sb, err := p.Create(t.Context(), sandbox.Spec{Keep: true})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, sb.Destroy(t.Context())) }()
+	output(t, sb, "echo names >guest-list && touch -t 200001010000 guest-list")
+
+	require.NoError(t, os.Remove(cache+"/"+guest(t).FileName()))
+	require.NoError(t, try(t, opts))
+	assert.Equal(t, "names\n", output(t, sb, "cat guest-list"))
+}
+
+func TestAKeptSandboxCannotChooseItsNextMounts(t *testing.T) {
+	p := provider(t, Options{Host: "127.0.0.1", Port: closedPort(t), Config: "none"})
+	_, err := p.Create(t.Context(), sandbox.Spec{Keep: true, Mounts: []sandbox.Mount{{Source: "/p", Target: "/w", Writable: true}, {Source: "/p/d", Target: "/d"}}})
+	fails(t, err, errors.ErrUnsupported, "could replace")
+}
+
 func TestABadUploadIsRetriedTwice(t *testing.T) {
 	r := server(t)
 	for spoiled, works := range map[int]bool{2: true, 3: false} {

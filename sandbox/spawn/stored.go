@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -61,6 +63,33 @@ func NewRecord(spec driver.Spec) *Record {
 		r.Mounts = append(r.Mounts, m)
 	}
 	return r
+}
+
+// CheckSources refuses a kept sandbox whose commands could put a symlink in the
+// place of a host mount's source, since a server follows it at the next start.
+// Inside a writable mount, only a source that is mounted onto itself cannot be
+// moved. The backend must pin the parents of a read-only one, or refuse it.
+func (r *Record) CheckSources() error {
+	var mounts []driver.Mount
+	for _, m := range r.Mounts {
+		if source, err := filepath.Abs(m.Source); r.Keep && m.Kind == driver.MountHost && err == nil {
+			m.Source = source
+			mounts = append(mounts, m)
+		}
+	}
+	for _, m := range mounts {
+		parentMounted := slices.ContainsFunc(mounts, func(o driver.Mount) bool { return o.Source == filepath.Dir(m.Source) })
+		for _, outer := range mounts {
+			rel, err := filepath.Rel(outer.Source, m.Source)
+			if !outer.Writable || err != nil || rel == "." || !filepath.IsLocal(rel) {
+				continue
+			}
+			if m.Target != path.Join(outer.Target, filepath.ToSlash(rel)) || m.Writable && !parentMounted {
+				return driver.Errorf(errors.ErrUnsupported, "a command could replace %s through the writable mount of %s, and so choose what a kept sandbox mounts when it starts again: reach it through that mount, or move it out", m.Source, outer.Source)
+			}
+		}
+	}
+	return nil
 }
 
 // Encode returns the text to store.
