@@ -56,6 +56,7 @@ func TestConformance(t *testing.T) {
 
 // TestConformanceOverTCP covers the engine's relay, and cuts.
 func TestConformanceOverTCP(t *testing.T) {
+	sandboxtest.ServeOwner()
 	onEngines(t, func(r rig) {
 		const grace = 10 * time.Second
 		var proxies sync.Map
@@ -66,13 +67,24 @@ func TestConformanceOverTCP(t *testing.T) {
 			proxies.Store(p, link)
 			return p
 		}
-		// Podman relays 8 KiB at a time, and some cases move 100 MB.
+		// Podman relays 8 KiB at a time.
 		cfg.Patience = 2 * time.Minute
 		cfg.Cut = func(_ *testing.T, p *sandbox.Provider, _ *sandbox.Sandbox) {
 			link, _ := proxies.Load(p)
 			link.(*proxy).cut()
 		}
 		cfg.Owner = &sandboxtest.Owner{URL: "docker:?pull=never&grace=10s&host=" + r.remote().host(), Grace: grace}
-		sandboxtest.Run(r.T, cfg)
+		// These are the cases that a transport can change.
+		for _, name := range []string{
+			"02-streams/exact-bytes", "02-streams/large-stdin", "02-streams/a-stalled-command-stalls-no-other",
+			"07-once/a-command-survives-a-cut", "07-once/cuts-at-any-moment", "07-once/an-unknown-fate-is-errlost",
+			"11-create/cancel-leaves-nothing", "12-lifetime/close-destroys", "12-lifetime/owner-killed", "12-lifetime/kept-through-a-reboot",
+			"14-mounts/secret", "14-mounts/volume", "14-mounts/host-is-read-only-unless-said", "capabilities/pause", "ports/half-close",
+		} {
+			r.Run(name, func(t *testing.T) {
+				t.Parallel()
+				assert.Empty(t, sandboxtest.Failures(t, cfg, name))
+			})
+		}
 	})
 }

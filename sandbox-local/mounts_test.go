@@ -145,3 +145,11 @@ func TestAWorkspaceBelowAHostMountIsTheHosts(t *testing.T) {
 	_, err := p.Create(t.Context(), sandbox.Spec{Workspace: "/u/missing", Mounts: []sandbox.Mount{{Source: host, Target: "/u"}}})
 	require.ErrorContains(t, err, "/u/missing is not a directory")
 }
+
+func TestAKeptSandboxCannotChooseItsNextMounts(t *testing.T) {
+	host := project(t, "data/file")
+	_, err := provider(t, t.TempDir()).Create(t.Context(), sandbox.Spec{Keep: true, Mounts: []sandbox.Mount{
+		{Source: host, Target: "/w", Writable: true}, {Source: host + "/data", Target: "/data"},
+	}})
+	require.ErrorContains(t, err, "a command could replace")
+}

@@ -111,14 +111,6 @@ type machine struct {
 	conns *pool
 }
 
-// Create implements [driver.Provider].
-func (m *machine) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
-	if err := spawn.NewRecord(spec).CheckSources(); err != nil {
-		return nil, err
-	}
-	return m.Machine.Create(ctx, spec)
-}
-
 // Close implements [driver.Provider].
 func (m *machine) Close() error {
 	m.conns.close()

@@ -95,6 +95,9 @@ func (m *Machine) askOnce(ctx context.Context, req wire.KeeperRequest) (wire.Kee
 
 // Create implements [driver.Provider].
 func (m *Machine) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
+	if err := NewRecord(spec).CheckSources(); err != nil {
+		return nil, err
+	}
 	spec.Isolation = cmp.Or(spec.Isolation, m.Isolation)
 	id := NewID()
 	conn, err := m.Launch(ctx)

@@ -120,7 +120,7 @@ func Connect(args []string) (int, error) {
 	case err != nil:
 		return 0, err
 	case direct:
-		return 0, fdpass.Send(conn, 0, 1)
+		return 0, fdpass.Hand(conn)
 	}
 	return 0, fdpass.Join(conn)
 }

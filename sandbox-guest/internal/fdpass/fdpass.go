@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -96,6 +97,16 @@ func Join(conn *os.File) error {
 		return err
 	}
 	return Linger(conn)
+}
+
+// Hand is Join for a stream that no server ends. It waits only until the guest
+// has taken it, as the guest admits no process that it cannot look at.
+func Hand(conn *os.File) error {
+	err := Send(conn, 0, 1)
+	for unread := 1; unread > 0 && err == nil; time.Sleep(time.Millisecond) {
+		unread, err = unix.IoctlGetInt(FD(conn), unix.SIOCOUTQ)
+	}
+	return err
 }
 
 // Linger lets go of standard input and output, and waits for conn to be closed.

@@ -29,6 +29,8 @@ type Config struct {
 	OpenPTY func() (master, slave int, err error)
 	// Busy is called with 1 as a detached process starts and with -1 as it ends.
 	Busy func(delta int)
+	// Ready returns once commands may start.
+	Ready func()
 }
 
 // A Runner implements [driver.Commands] and [driver.Processes]. It reaps every
@@ -70,6 +72,7 @@ func New(cfg Config) (*Runner, error) {
 }
 
 func (r *Runner) fork(c *child, program string, args []string, attr *syscall.ProcAttr) (err error) {
+	r.cfg.Ready()
 	r.forkMu.Lock()
 	defer r.forkMu.Unlock()
 	defer r.cfg.OOM.expose()()

@@ -89,9 +89,13 @@ func (g *Guest) Configure(setup *wire.Setup, place Place) error {
 	}
 	user := place.Users.Default
 	user.Home = cmp.Or(info.Home, user.Home)
+	spare := spareThreads
+	if place.Users.CanSwitch {
+		spare += userThreads
+	}
 	runner, err := proc.New(proc.Config{
 		Workspace: info.Workspace, Users: place.Users, ImageEnv: place.Env, SpecEnv: setup.Env,
-		TempDir: place.TempDir, OOM: place.OOM, OpenPTY: place.OpenPTY, Busy: g.addBusy,
+		TempDir: place.TempDir, OOM: place.OOM, OpenPTY: place.OpenPTY, Busy: g.addBusy, Ready: reserveThreads(spare),
 	})
 	if err != nil {
 		return err
@@ -121,7 +125,6 @@ func (g *Guest) Configure(setup *wire.Setup, place Place) error {
 		g.idle = time.AfterFunc(setup.IdleTimeout, func() { g.Stop(Stopped, "it was idle for "+setup.IdleTimeout.String()) })
 		g.idle.Stop() // until the first client has come
 	}
-	go reserveThreads()
 	return g.guardMounts(info.Mounts)
 }
 
