@@ -38,7 +38,7 @@ bench-all:
 BACKENDS := docker|ssh|lxd
 
 test-servers:
-	go test $(RACE) -timeout 20m -p 3 $$(go list work | grep -E '/sandbox-($(BACKENDS))$$')
+	go test $(RACE) -timeout 20m -p 1 $$(go list work | grep -E '/sandbox-($(BACKENDS))$$')
 	go test $(RACE) -timeout 20m $$(go list work | grep -Ev '/sandbox-($(BACKENDS))$$')
 
 FUZZTIME ?= 10s

@@ -301,7 +301,13 @@ func (a *api) push(ctx context.Context, name, path, kind string, data []byte) er
 			header.Set(prefix+key, value)
 		}
 	}
-	return a.send(ctx, http.MethodPost, a.url(at("instances", name, "files"), "path", path), header, data, nil)
+	// The server's helper for files quits when idle, and a call that comes just then fails before it begins.
+	for attempt := 1; ; attempt++ {
+		err := a.send(ctx, http.MethodPost, a.url(at("instances", name, "files"), "path", path), header, data, nil)
+		if attempt == 3 || !says(err, "forkfile") {
+			return err
+		}
+	}
 }
 
 func (a *api) unlink(ctx context.Context, name, path string) error {
