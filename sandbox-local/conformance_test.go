@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox/sandboxtest"
@@ -41,7 +42,7 @@ func TestConformance(t *testing.T) {
 				cfg.Enforced = append(cfg.Enforced, sandboxtest.RequestNoNetwork, sandboxtest.RequestUser, sandboxtest.RequestWorkspace)
 			}
 			// Root can always make a cgroup below its own in version 1.
-			if _, err := os.Stat("/sys/fs/cgroup/memory"); err == nil && os.Geteuid() == 0 && os.Getenv("SANDSEAM_TEST_ALL") == "1" {
+			if os.Geteuid() == 0 && unix.Access("/sys/fs/cgroup/memory", unix.W_OK) == nil {
 				cfg.Enforced = append(cfg.Enforced, sandboxtest.RequestMemory, sandboxtest.RequestCPUs, sandboxtest.RequestProcesses)
 			}
 			sandboxtest.Run(t, cfg)
