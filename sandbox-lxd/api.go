@@ -301,11 +301,19 @@ func (a *api) push(ctx context.Context, name, path, kind string, data []byte) er
 			header.Set(prefix+key, value)
 		}
 	}
-	// The server's helper for files quits when idle, and a call that comes just then fails before it begins.
+	// With several instances at once, LXD 5.0 can lose the socket of its helper for
+	// files. Nothing was written then, and every call fails so until that helper
+	// has idled out, which takes ten seconds with no call.
+	const helperLife = 12 * time.Second
 	for attempt := 1; ; attempt++ {
 		err := a.send(ctx, http.MethodPost, a.url(at("instances", name, "files"), "path", path), header, data, nil)
-		if attempt == 3 || !says(err, "forkfile") {
+		if attempt == 4 || !says(err, "forkfile") {
 			return err
+		}
+		select {
+		case <-time.After(helperLife):
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
