@@ -301,21 +301,7 @@ func (a *api) push(ctx context.Context, name, path, kind string, data []byte) er
 			header.Set(prefix+key, value)
 		}
 	}
-	// With several instances at once, LXD 5.0 can lose the socket of its helper for
-	// files. Nothing was written then, and every call fails so until that helper
-	// has idled out, which takes ten seconds with no call.
-	const helperLife = 12 * time.Second
-	for attempt := 1; ; attempt++ {
-		err := a.send(ctx, http.MethodPost, a.url(at("instances", name, "files"), "path", path), header, data, nil)
-		if attempt == 4 || !says(err, "forkfile") {
-			return err
-		}
-		select {
-		case <-time.After(helperLife):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	return a.send(ctx, http.MethodPost, a.url(at("instances", name, "files"), "path", path), header, data, nil)
 }
 
 func (a *api) unlink(ctx context.Context, name, path string) error {

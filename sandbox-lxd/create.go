@@ -18,6 +18,8 @@ import (
 // concurrentCreates keeps a burst from timing out in the server's database.
 const concurrentCreates = 8
 
+const createTries = 4
+
 // undoWait is how long a cancelled Create gives the server to finish a step, so
 // that it can be undone. Prune finds what comes of a longer one.
 const undoWait = 2 * time.Minute
@@ -34,12 +36,19 @@ func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox
 	if err != nil {
 		return nil, err
 	}
-	sb, err := p.attempt(ctx, plan, true)
-	// Only a start tells whether the server can shift the owners of a host mount.
-	if says(err, "idmapping abilities", "shiftfs") {
-		sb, err = p.attempt(ctx, plan, false)
+	for shift, tries := true, 1; ; tries++ {
+		sb, err := p.attempt(ctx, plan, shift)
+		switch {
+		case shift && says(err, "idmapping abilities", "shiftfs"):
+			// Only a start tells whether the server can shift the owners of a host mount.
+			shift = false
+		case tries < createTries && says(err, "forkfile"):
+			// In a burst, LXD 5.0 now and then makes an instance whose files it can
+			// never reach. Nothing has run in it, so another takes its place.
+		default:
+			return sb, err
+		}
 	}
-	return sb, err
 }
 
 // attempt leaves nothing if it fails, but a volume that has been mounted.
