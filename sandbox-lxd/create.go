@@ -9,14 +9,18 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/spawn"
 )
 
-// concurrentCreates keeps a burst from timing out in the server's database.
-const concurrentCreates = 8
+// turns holds, for this machine and for each remote, the creates that are under
+// way. In a burst LXD 5.0 stalls for seconds and drops operations.
+var turns sync.Map
+
+const concurrentCreates = 2
 
 const createTries = 4
 
@@ -25,9 +29,11 @@ const createTries = 4
 const undoWait = 2 * time.Minute
 
 func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
+	queue, _ := turns.LoadOrStore(p.api.base, make(chan struct{}, concurrentCreates))
+	turn := queue.(chan struct{})
 	select {
-	case p.turns <- struct{}{}:
-		defer func() { <-p.turns }()
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -42,9 +48,10 @@ func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox
 		case shift && says(err, "idmapping abilities", "shiftfs"):
 			// Only a start tells whether the server can shift the owners of a host mount.
 			shift = false
-		case tries < createTries && says(err, "forkfile"):
+		case tries < createTries && err != nil && (says(err, "forkfile") || strings.Contains(err.Error(), "101 but got 404")):
 			// In a burst, LXD 5.0 now and then makes an instance whose files it can
-			// never reach. Nothing has run in it, so another takes its place.
+			// never reach, or forgets an exec before we connect to it. No command has
+			// run there, so another instance takes its place.
 		default:
 			return sb, err
 		}

@@ -120,7 +120,7 @@ func New(opts Options) (*sandbox.Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &provider{api: api, opts: opts, turns: make(chan struct{}, concurrentCreates), settle: spawn.Settle}
+	p := &provider{api: api, opts: opts, settle: spawn.Settle}
 	if opts.Instance != "" {
 		return sandbox.NewProvider(visitor{p}), nil
 	}

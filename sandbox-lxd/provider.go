@@ -19,9 +19,8 @@ const (
 )
 
 type provider struct {
-	api   *api
-	opts  Options
-	turns chan struct{}
+	api  *api
+	opts Options
 	// settle is how long after its start an instance cannot still be in the making.
 	settle time.Duration
 }
