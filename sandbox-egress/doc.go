@@ -1,0 +1,2 @@
+// Package egress lets a sandbox with no network reach the hosts on a list.
+package egress

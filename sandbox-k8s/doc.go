@@ -1,0 +1,2 @@
+// Package k8s runs each sandbox in a Kubernetes Pod.
+package k8s
