@@ -43,6 +43,8 @@ type fileHead struct {
 	Mode    fs.FileMode
 	ModTime time.Time
 	Link    string
+	Stamp   uint64
+	Marks   tree.Marks
 	// Unread is how much of the content the caller left when it stopped.
 	Unread int64
 }
@@ -154,7 +156,7 @@ func nextPiece(fields []field) (piece any, rest []field, err error) {
 	case keyFile:
 		var h fileHead
 		content := inside(&h, keyContent).text
-		e := tree.Entry{Name: h.Name, Mode: h.Mode, ModTime: h.ModTime, Link: h.Link, Size: int64(len(content)) + h.Unread}
+		e := tree.Entry{Name: h.Name, Mode: h.Mode, ModTime: h.ModTime, Link: h.Link, Size: int64(len(content)) + h.Unread, Stamp: h.Stamp, Marks: h.Marks}
 		piece = call.File{Entry: e, Content: strings.NewReader(content)}
 	default:
 		err = fmt.Errorf("unknown output %.40q", first.key)

@@ -165,7 +165,7 @@ func (t *tape) output(out func(any) error) func(any) error {
 				t.write(keyStdout, v.Data)
 			}
 		case call.File:
-			h := fileHead{Name: v.Name, Mode: v.Mode, ModTime: v.ModTime, Link: v.Link}
+			h := fileHead{Name: v.Name, Mode: v.Mode, ModTime: v.ModTime, Link: v.Link, Stamp: v.Stamp, Marks: v.Marks}
 			return t.file(h, v.Entry, v.Content, func(e tree.Entry, content io.Reader) error {
 				return out(call.File{Entry: e, Content: content})
 			})

@@ -42,6 +42,10 @@ func (m metered) WriteTree(ctx context.Context, req driver.TreeRequest, src tree
 	return m.stream(func() error { return m.Guest.WriteTree(ctx, req, src) })
 }
 
+func (m metered) Scan(ctx context.Context, req driver.ScanRequest, visit tree.Visitor) error {
+	return m.stream(func() error { return m.Guest.Scan(ctx, req, visit) })
+}
+
 func (m metered) Input(ctx context.Context, req driver.InputRequest, r io.Reader) error {
 	return m.stream(func() error { return m.Guest.Input(ctx, req, r) })
 }

@@ -154,6 +154,9 @@ type Search interface {
 	// Watch calls fn with [EventReady] once changes are being noticed, then
 	// with each change, until the context ends or fn fails.
 	Watch(ctx context.Context, req WatchRequest, fn func(Event) error) error
+
+	// Scan lists a directory with stamps, or reads chosen files of it.
+	Scan(ctx context.Context, req ScanRequest, visit tree.Visitor) error
 }
 
 // Ports reaches TCP ports on the sandbox's own loopback. Connections have a

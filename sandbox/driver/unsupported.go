@@ -102,6 +102,11 @@ func (Unsupported) Watch(context.Context, WatchRequest, func(Event) error) error
 	return lacks("watching")
 }
 
+// Scan implements [Search].
+func (Unsupported) Scan(context.Context, ScanRequest, tree.Visitor) error {
+	return lacks("scanning, which checkpoints and reviews need")
+}
+
 // Dial implements [Ports].
 func (Unsupported) Dial(context.Context, int) (net.Conn, error) { return nil, lacks("ports") }
 

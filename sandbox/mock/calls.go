@@ -40,6 +40,7 @@ const (
 	OpChmod     Op = "chmod"
 	OpReadTree  Op = "readtree"
 	OpWriteTree Op = "writetree"
+	OpScan      Op = "scan"
 )
 
 // A Call is one call that reached the mock.

@@ -69,7 +69,7 @@ var sample = []item{
 	file("line\nbreak \xff", 0o600, "odd"), link("link", "bin/tool"), directory("locked", 0o555), file("locked/f", 0o444, "\x00\xff"), file("zero", 0o666, ""),
 }
 
-var treeCases = []testCase{
+var treeCases = slices.Concat(scanCases, []testCase{
 	{"trees/round-trip", quick, func(c *check) {
 		c.ok(c.writeTree("new/dir", tree.RequireEmpty, sample...))
 		same(c, "the tree", c.readTree("new/dir"), c.describe(source(sample...)))
@@ -133,4 +133,4 @@ var treeCases = []testCase{
 		c.holds("outside/f", "old")
 		c.holds("in/f", "new")
 	}},
-}
+})

@@ -41,6 +41,9 @@ type Options struct {
 	// Progress hears of each step, and of the bytes copied so far. Calls do
 	// not overlap.
 	Progress func(sandbox.Progress)
+	// Through wraps the tree on its way into the sandbox, so that a baseline can
+	// be kept without reading the files back.
+	Through func(tree.Source) tree.Source
 }
 
 // Tar unpacks a tar or tar.gz stream, as [tree.Tar] reads it.
@@ -152,6 +155,9 @@ func (t target) write(ctx context.Context, src tree.Source) error {
 	}
 	if t.Progress != nil {
 		src = metered(src, t.Progress)
+	}
+	if t.Through != nil {
+		src = t.Through(src)
 	}
 	return t.sb.WriteTree(ctx, t.dir, src, t.policy)
 }

@@ -40,6 +40,7 @@ const (
 	opGlob
 	opGrep
 	opWatch
+	opScan
 	opDial
 	opListen
 	opAccept

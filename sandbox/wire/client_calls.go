@@ -180,7 +180,11 @@ func (c *Client) Change(ctx context.Context, req driver.Change) error {
 
 // ReadTree implements [driver.Files].
 func (c *Client) ReadTree(ctx context.Context, dir driver.Path, visit tree.Visitor) error {
-	r, err := c.start(ctx, opReadTree, &dir, &none{})
+	return c.fetchTree(ctx, opReadTree, &dir, visit)
+}
+
+func (c *Client) fetchTree(ctx context.Context, op byte, args any, visit tree.Visitor) error {
+	r, err := c.start(ctx, op, args, &none{})
 	if err != nil {
 		return err
 	}

@@ -99,6 +99,8 @@ func (s *session) serve(st stream) {
 		perform(c, func(ctx context.Context, req driver.WatchRequest) error {
 			return g.Watch(ctx, req, emit[driver.Event](c))
 		})
+	case opScan:
+		perform(c, func(ctx context.Context, req driver.ScanRequest) error { return c.scan(ctx, g, req) })
 	case opDial:
 		perform(c, func(ctx context.Context, port int) error { return s.dial(ctx, c, port) })
 	case opListen:

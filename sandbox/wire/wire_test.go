@@ -294,7 +294,7 @@ func TestTheLayoutBelongsToTheVersion(t *testing.T) {
 		describe(&layout, m.Type.Out(0))
 	}
 	fmt.Fprint(&layout, classes, opRun, opAccept)
-	assert.Equal(t, "1 8a0f84677863", fmt.Sprintf("%d %.6x", Version, sha256.Sum256([]byte(layout.String()))),
+	assert.Equal(t, "1 8fc68c39e31e", fmt.Sprintf("%d %.6x", Version, sha256.Sum256([]byte(layout.String()))),
 		"if that version was released, raise Version; then update this test")
 }
 

@@ -117,6 +117,13 @@ func (b *box) ReadTree(ctx context.Context, dir driver.Path, visit tree.Visitor)
 	})
 }
 
+func (b *box) Scan(ctx context.Context, req driver.ScanRequest, visit tree.Visitor) error {
+	c := &Call{Op: "Scan", Request: req, Out: only(func(f File) error { return visit(f.Entry, f.Content) })}
+	return b.do(ctx, c, func(ctx context.Context) error {
+		return b.next.Scan(ctx, req, func(e tree.Entry, content io.Reader) error { return c.Out(File{e, content}) })
+	})
+}
+
 func (b *box) WriteTree(ctx context.Context, req driver.TreeRequest, src tree.Source) error {
 	c := &Call{Op: "WriteTree", Request: req, Tree: src}
 	return b.do(ctx, c, func(ctx context.Context) error { return b.next.WriteTree(ctx, req, c.Tree) })

@@ -17,7 +17,7 @@ var Ops = []string{
 	"Provider.Create", "Provider.Open", "Provider.List", "Provider.Destroy", "Provider.Prune", "Provider.Close",
 	"Run", "Detach", "Processes", "Attach", "Input", "Control", "Sweep",
 	"ReadFile", "WriteFile", "Stat", "ReadDir", "Change", "ReadTree", "WriteTree",
-	"Glob", "Grep", "Watch", "Dial", "Listen", "Pause", "Resume", "Stats", "Destroy", "Close",
+	"Glob", "Grep", "Watch", "Scan", "Dial", "Listen", "Pause", "Resume", "Stats", "Destroy", "Close",
 }
 
 // A Handler answers a call, usually by way of its Next.

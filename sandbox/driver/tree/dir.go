@@ -39,7 +39,7 @@ func (w *walker) dir(dir *os.Root, name string) error {
 	for _, info := range list {
 		e := Entry{Name: join(name, info.Name()), Mode: info.Mode(), ModTime: info.ModTime()}
 		// An Extract under way may be writing this very tree there.
-		if info.IsDir() && strings.HasPrefix(info.Name(), hiddenPrefix) {
+		if info.IsDir() && strings.HasPrefix(info.Name(), StagingPrefix) {
 			continue
 		}
 		if w.keep != nil && !w.keep(e.Name, info.IsDir()) {

@@ -45,7 +45,7 @@ func snapshot(t require.TestingT, root *os.Root) []item {
 	}
 	names, err := readNames(root)
 	require.NoError(t, err)
-	require.NotContains(t, strings.Join(names, " "), hiddenPrefix)
+	require.NotContains(t, strings.Join(names, " "), StagingPrefix)
 	return items
 }
 

@@ -108,7 +108,7 @@ func readNames(dir *os.Root) ([]string, error) {
 	return f.Readdirnames(-1)
 }
 
-// hiddenPrefix starts the names of our own temporary directories.
-const hiddenPrefix = ".sandseam-staging-"
+// StagingPrefix starts the names of our own temporary directories.
+const StagingPrefix = ".sandseam-staging-"
 
-func hiddenName() string { return hiddenPrefix + strconv.FormatUint(rand.Uint64(), 36) }
+func hiddenName() string { return StagingPrefix + strconv.FormatUint(rand.Uint64(), 36) }

@@ -21,7 +21,24 @@ type Entry struct {
 	// Link is a symlink's text. On a regular file it is the Name of an earlier
 	// entry of which this is a hard link, and Size is then 0.
 	Link string
+
+	// Stamp and Marks are set only by a scan's listing. While a regular file keeps
+	// its Stamp, it keeps its content. Zero promises nothing: the file changed a moment ago.
+	Stamp uint64
+	Marks Marks
 }
+
+// Marks are what a scan found out about an entry.
+type Marks uint8
+
+const (
+	// Ignored is what git's ignore files name, and all below it.
+	Ignored Marks = 1 << iota
+	// Mounted is another mount's top. Nothing below it is listed.
+	Mounted
+	// Unreadable is what the user may not read. Nothing below it is listed.
+	Unreadable
+)
 
 // A Visitor receives one entry. The reader holds a regular file's content, is
 // never nil, and is valid until the call returns.
