@@ -190,7 +190,7 @@ func (b *box) measure(ctx context.Context) (driver.Stats, error) {
 	cache := cmp.Or(use.MemoryStats.Stats["total_inactive_file"], use.MemoryStats.Stats["inactive_file"])
 	return driver.Stats{
 		CPU: time.Duration(use.CPUStats.CPUUsage.TotalUsage), Memory: int64(use.MemoryStats.Usage - min(cache, use.MemoryStats.Usage)),
-		Processes: int(use.PidsStats.Current),
+		Cache: int64(cache), Processes: int(use.PidsStats.Current),
 	}, b.explainAs(driver.ErrUnavailable, "measure the container", err)
 }
 

@@ -82,6 +82,9 @@ func (p *provider) configure(r *spawn.Record, limits driver.Limits, g *guest, o 
 
 	host := baseHostConfig(g)
 	host.AutoRemove, host.Runtime, host.ReadonlyRootfs = !r.Keep, p.opts.Runtime, p.opts.ReadOnlyRoot
+	if p.opts.Setuid {
+		host.SecurityOpt = nil
+	}
 	if r.Network == driver.NetworkOpen {
 		host.NetworkMode = container.NetworkMode(cmp.Or(p.opts.Network, "bridge"))
 	} else if !p.podman.Load() && !p.opts.ReadOnlyRoot && p.opts.Runtime == "" {

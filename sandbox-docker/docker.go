@@ -61,6 +61,9 @@ type Options struct {
 	Network string
 	// ReadOnlyRoot leaves only the workspace, /tmp and the mounts writable.
 	ReadOnlyRoot bool
+	// Setuid lets setuid programs such as sudo work, so that a command of any
+	// user can become the container's root.
+	Setuid bool
 	// EngineMounts says that the sources of host mounts are paths on the engine's
 	// machine. Without it, an engine that does not share our disk refuses them.
 	EngineMounts bool
@@ -95,17 +98,17 @@ func parseURL(u *url.URL) (opts Options, err error) {
 	if u.Host != "" || u.User != nil || u.Path != "" || u.Opaque != "" {
 		return opts, invalid(`a docker URL has no host or path: write "docker:" or "docker:?host=unix:///path/to/socket"`)
 	}
-	var root, mounts, grace, creates string
+	var root, mounts, setuid, grace, creates string
 	err = sandbox.ParseQuery(u, map[string]*string{
 		"host": &opts.Host, "context": &opts.Context, "certs": &opts.Certs, "image": &opts.Image, "pull": (*string)(&opts.Pull),
 		"build": &opts.Build.Dir, "dockerfile": &opts.Build.Dockerfile, "target": &opts.Build.Target,
-		"runtime": &opts.Runtime, "network": &opts.Network, "root": &root, "mounts": &mounts,
+		"runtime": &opts.Runtime, "network": &opts.Network, "root": &root, "mounts": &mounts, "setuid": &setuid,
 		"container": &opts.Container, "grace": &grace, "creates": &creates, "dir": &opts.Dir,
 	})
-	if err = cmp.Or(err, oneOf("root", root, "ro", "rw"), oneOf("mounts", mounts, "local", "engine")); err != nil {
+	if err = cmp.Or(err, oneOf("root", root, "ro", "rw"), oneOf("mounts", mounts, "local", "engine"), oneOf("setuid", setuid, "on", "off")); err != nil {
 		return opts, err
 	}
-	opts.ReadOnlyRoot, opts.EngineMounts = root == "ro", mounts == "engine"
+	opts.ReadOnlyRoot, opts.EngineMounts, opts.Setuid = root == "ro", mounts == "engine", setuid == "on"
 	if grace != "" {
 		if opts.Grace, err = time.ParseDuration(grace); err != nil || opts.Grace <= 0 {
 			return opts, invalid("bad grace %q: use a duration such as 30s", grace)

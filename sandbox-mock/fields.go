@@ -103,7 +103,7 @@ func wordFor(v reflect.Value) (string, bool) {
 	case driver.ChangeOp:
 		return name(uint8(value), "mkdir rename remove remove-all symlink chmod")
 	case driver.ControlOp:
-		return name(uint8(value), "signal kill resize restart")
+		return name(uint8(value), "signal kill resize restart describe")
 	case tree.Policy:
 		return name(uint8(value), "no-replace replace")
 	}
@@ -118,9 +118,13 @@ func unflatten(dst any, fields []field) error {
 	root := reflect.ValueOf(dst).Elem()
 	root.SetZero()
 	var key string // of the map element whose value comes next
-	for _, f := range fields {
+	for i, f := range fields {
 		if err := set(root, f.key, f.text, &key); err != nil {
 			return fmt.Errorf("%.60q: %w", f.key, err)
+		}
+		// An empty key has no field, and must not be taken for the one before.
+		if next := i + 1; next < len(fields) && fields[next].key != strings.TrimSuffix(f.key, "Key")+"Value" {
+			key = ""
 		}
 	}
 	return nil

@@ -136,7 +136,7 @@ func TestTheSchemasHaveExactlyTheFields(t *testing.T) {
 		httpapi.Spec{}, httpapi.Limits{}, httpapi.Mount{}, httpapi.Sandbox{}, httpapi.List{}, httpapi.Open{}, httpapi.Prune{}, httpapi.Exec{},
 		httpapi.Exit{}, httpapi.Result{}, httpapi.Event{}, httpapi.Seed{}, httpapi.Error{}, httpapi.Health{}, httpapi.PlainExec{},
 		httpapi.PlainResult{}, httpapi.PlainPut{}, httpapi.PlainGet{}, httpapi.PlainFile{}, httpapi.PlainSeed{}, httpapi.PlainDone{},
-		driver.Capabilities{}, driver.Stats{}, driver.PruneReport{}, driver.PruneItem{},
+		driver.Capabilities{}, driver.Stats{}, driver.Room{}, driver.PruneReport{}, driver.PruneItem{},
 	} {
 		typ := reflect.TypeOf(v)
 		var fields []string

@@ -83,25 +83,31 @@ func (s *Sandbox) write(ctx context.Context, name string, req driver.WriteReques
 
 // Stat describes a file, following symlinks.
 func (s *Sandbox) Stat(ctx context.Context, name string) (FileInfo, error) {
-	return s.stat(ctx, "stat", name, false)
+	return s.stat(ctx, "stat", name, driver.StatRequest{})
 }
 
 // Lstat describes a file, or a symlink itself.
 func (s *Sandbox) Lstat(ctx context.Context, name string) (FileInfo, error) {
-	return s.stat(ctx, "lstat", name, true)
+	return s.stat(ctx, "lstat", name, driver.StatRequest{NoFollow: true})
 }
 
-func (s *Sandbox) stat(ctx context.Context, op, name string, noFollow bool) (info FileInfo, err error) {
+func (s *Sandbox) stat(ctx context.Context, op, name string, req driver.StatRequest) (info FileInfo, err error) {
 	err = s.file(ctx, op, name, func(p driver.Path) error {
-		info, err = s.conn.driver.Stat(ctx, driver.StatRequest{Path: p, NoFollow: noFollow})
+		req.Name, req.User = p.Name, p.User
+		info, err = s.conn.driver.Stat(ctx, req)
 		return err
 	})
 	return info, err
 }
 
 // ReadDir describes a directory's entries as Lstat would, sorted by name.
-func (s *Sandbox) ReadDir(ctx context.Context, name string) (list []FileInfo, err error) {
+func (s *Sandbox) ReadDir(ctx context.Context, name string) ([]FileInfo, error) {
+	return s.readDir(ctx, name, false)
+}
+
+func (s *Sandbox) readDir(ctx context.Context, name string, details bool) (list []FileInfo, err error) {
 	err = s.file(ctx, "list", name, func(p driver.Path) error {
+		p.Details = details
 		if list, err = s.conn.driver.ReadDir(ctx, p); err != nil {
 			return err
 		}

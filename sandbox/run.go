@@ -3,7 +3,10 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
+
+	"github.com/sandseam/sandseam/sandbox/driver"
 )
 
 // Limits on a [Cmd].
@@ -40,6 +43,9 @@ func (s *Sandbox) Run(ctx context.Context, cmd Cmd) (Result, error) {
 	if err := cmp.Or(checkCmd(cmd), s.ready(ctx)); err != nil {
 		return res, wrap("run", err)
 	}
+	if cmd.Outlive && !s.Capabilities().Detach {
+		return res, driver.Errorf(errors.ErrUnsupported, "run: this sandbox cannot detach a command, so none can outlive its call")
+	}
 	cmd.User = cmp.Or(cmd.User, s.user)
 	stdout, stderr := newCapture(cmd.MaxOutput), newCapture(cmd.MaxOutput)
 	if cmd.Stdout == nil {
@@ -65,7 +71,9 @@ func checkCmd(cmd Cmd) error {
 		return invalid("Timeout and MaxOutput cannot be negative")
 	case !cmd.TTY && cmd.TTYSize != TTYSize{}:
 		return invalid("TTYSize needs TTY")
-	case !cmd.Detach && (cmd.Name != "" || cmd.Key != "" || cmd.OpenStdin):
+	case cmd.Outlive && (cmd.Detach || cmd.Key != "" || cmd.Stdin != nil):
+		return invalid("Outlive cannot go with Detach, Key or Stdin: feed the command through OpenStdin and Process.Input")
+	case !cmd.Detach && !cmd.Outlive && (cmd.Name != "" || cmd.Key != "" || cmd.OpenStdin):
 		return invalid("Name, Key and OpenStdin need Detach")
 	case len(cmd.Key) > maxKey:
 		return invalid("Key has %d bytes: the most is %d", len(cmd.Key), maxKey)

@@ -28,6 +28,8 @@ type (
 	Gap = driver.Gap
 	// Stats is a sandbox's use of resources.
 	Stats = driver.Stats
+	// Room is what a sandbox sees of its machine.
+	Room = driver.Room
 	// PruneReport says what a sweep deleted and left.
 	PruneReport = driver.PruneReport
 	// PruneItem is one decision of a sweep.
@@ -46,6 +48,12 @@ type (
 	Signal = driver.Signal
 	// FileInfo describes a file.
 	FileInfo = driver.FileInfo
+	// FileDetails is what [Sandbox.LstatDetails] adds to a FileInfo.
+	FileDetails = driver.FileDetails
+	// Attributes are a file's extended attributes in one namespace.
+	Attributes = driver.Attributes
+	// Invocation is how a process was started.
+	Invocation = driver.Invocation
 	// GlobResult is the paths that matched.
 	GlobResult = driver.GlobResult
 	// GrepResult is the lines that matched.

@@ -40,6 +40,10 @@ type Cmd struct {
 	// Detach makes Start return a process that outlives the calling program,
 	// and whose output goes to a log in the sandbox.
 	Detach bool
+	// Outlive runs a command in the foreground for as long as its caller listens.
+	// A cancel, a failed write or a lost connection then detaches it, and its log
+	// begins there, or at the first Attach. It takes Name and OpenStdin, not Stdin.
+	Outlive bool
 	// Name stands for a detached process wherever its ID does. Only one
 	// running process can have it.
 	Name string
@@ -86,6 +90,16 @@ type ProcessInfo struct {
 	// LogStart and LogEnd are the offsets between which the log still holds output.
 	LogStart int64 `json:"logStart"`
 	LogEnd   int64 `json:"logEnd"`
+	// Invocation is set only by [ControlDescribe].
+	Invocation Invocation `json:"invocation,omitzero"`
+}
+
+// An Invocation is those parts of a [Cmd], whole and as they were given.
+type Invocation struct {
+	Args   []string          `json:"args,omitempty"`
+	Script string            `json:"script,omitempty"`
+	Dir    string            `json:"dir,omitempty"`
+	Env    map[string]string `json:"env,omitempty"`
 }
 
 // An AttachRequest reads a detached process's log. Both output streams share
@@ -144,6 +158,8 @@ const (
 	// ControlRestart kills a detached process and runs its command again,
 	// under the same ID and into the same log.
 	ControlRestart
+	// ControlDescribe changes nothing, and fills in the Invocation.
+	ControlDescribe
 )
 
 // A Control acts on one process.

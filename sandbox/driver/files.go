@@ -14,6 +14,8 @@ type Path struct {
 	Name string
 	// User is empty for the sandbox's own.
 	User string
+	// Details makes Stat and ReadDir fill in [FileInfo.Details].
+	Details bool
 }
 
 // A ReadRequest selects a file's bytes. A range past the end is just shorter.
@@ -33,6 +35,15 @@ type WriteRequest struct {
 	// the rest of the file. Unlike a whole write, it can fail halfway.
 	InPlace bool
 	Offset  int64
+	// Attributes change together with the content of a whole write.
+	Attributes Attributes
+}
+
+// Attributes are the extended attributes "user.NAMESPACE.KEY" of a file. They
+// replace all that the namespace held. With no Namespace, none changes.
+type Attributes struct {
+	Namespace string
+	Values    map[string]string
 }
 
 // A StatRequest asks about one file.
@@ -52,6 +63,20 @@ type FileInfo struct {
 	UID, GID uint32
 	// Link is a symlink's target.
 	Link string
+	// Details is set only on request.
+	Details FileDetails
+}
+
+// FileDetails is what takes more to find out than a stat.
+type FileDetails struct {
+	// Owner and Group are names, or numbers where the sandbox has no name.
+	Owner, Group string
+	// Attributes are the extended attributes "user.NAME" that can be read, by NAME.
+	Attributes map[string]string
+	// Resolved is the absolute path where a symlink ends up, and ResolvedMode the
+	// mode of what is there. Both are empty if it leads nowhere.
+	Resolved     string
+	ResolvedMode fs.FileMode
 }
 
 // ChangeOp is what a [Change] does.

@@ -174,6 +174,8 @@ type Capabilities struct {
 	Terminals bool `json:"terminals"`
 	Ports     bool `json:"ports"`
 	Search    bool `json:"search"`
+	// Details is whether files have [FileDetails] and [Attributes].
+	Details bool `json:"details"`
 	// Users is whether commands and file calls can act as other users.
 	Users bool `json:"users"`
 	Pause bool `json:"pause"`
@@ -209,8 +211,23 @@ type Stats struct {
 	// CPU is the processor time used since the sandbox started.
 	CPU time.Duration `json:"cpu"`
 	// Memory is in bytes.
-	Memory    int64 `json:"memory"`
+	Memory int64 `json:"memory"`
+	// Cache is the bytes of file cache that the kernel can drop, where the
+	// backend tells them apart. They are not in Memory.
+	Cache     int64 `json:"cache,omitempty"`
 	Processes int   `json:"processes"`
+	// Room is empty where only the guest knows it, and is frozen.
+	Room Room `json:"room,omitzero"`
+}
+
+// Room is what a sandbox sees of its machine. Its [Limits] may be lower.
+type Room struct {
+	CPUs   int   `json:"cpus"`
+	Memory int64 `json:"memory"`
+	// Disk and DiskUsed are the bytes of the file system under the workspace,
+	// which others may share.
+	Disk     int64 `json:"disk"`
+	DiskUsed int64 `json:"diskUsed"`
 }
 
 // A PruneReport says what a sweep deleted and what it left.

@@ -239,6 +239,8 @@ var requestCases = []testCase{
 			c.ok(err)
 			return after.CPU > before.CPU && after.Memory > 0 && after.Processes >= 30 && after.Processes < 100
 		})
+		room := before.Room
+		c.that(room.CPUs > 0 && room.Memory > before.Memory && room.Disk > 0 && room.Disk >= room.DiskUsed, "the room is %+v", room)
 	}},
 }
 

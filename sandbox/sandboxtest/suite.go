@@ -36,7 +36,8 @@ const busyCases = 6
 
 func allCases() []testCase {
 	return slices.Concat(commandCases, endingCases, environmentCases, fileCases, writeCases, treeCases, lifetimeCases, faultCases,
-		isolationCases, requestCases, mountCases, processCases, logCases, terminalCases, portCases, searchCases, watchCases, imageCases)
+		isolationCases, requestCases, mountCases, processCases, logCases, terminalCases, portCases, searchCases, watchCases, imageCases,
+		detailCases)
 }
 
 // hostVariable is set in the test's own environment, and must reach no sandbox.

@@ -75,6 +75,9 @@ type Sandbox struct {
 
 var _ driver.Sandbox = (*Sandbox)(nil)
 
+// roomWait bounds the guest's part in Stats.
+const roomWait = 5 * time.Second
+
 // closeWait bounds the clean-up of Close, which has no context.
 const closeWait = 2 * time.Minute
 
@@ -105,7 +108,15 @@ func (s *Sandbox) Stats(ctx context.Context) (driver.Stats, error) {
 	if s.Measure == nil {
 		return driver.Unsupported{}.Stats(ctx)
 	}
-	return s.Measure(ctx)
+	stats, err := s.Measure(ctx)
+	if err != nil {
+		return stats, err
+	}
+	// A guest that is frozen does not answer, and the rest is still worth having.
+	ctx, cancel := context.WithTimeout(ctx, roomWait)
+	defer cancel()
+	stats.Room, _ = s.Room(ctx)
+	return stats, nil
 }
 
 // Destroy implements [driver.Lifetime].

@@ -125,7 +125,13 @@ func (m *Machine) Open(ctx context.Context, name string, secrets []driver.Mount)
 	if err != nil {
 		return nil, err
 	}
-	return m.connect(ctx, conn, name, reply.ID, false)
+	sb, err := m.connect(ctx, conn, name, reply.ID, false)
+	if err == nil && reply.Paused {
+		if err = sb.Resume(ctx); err != nil {
+			return nil, errors.Join(err, sb.Close())
+		}
+	}
+	return sb, err
 }
 
 func (m *Machine) connect(ctx context.Context, conn io.ReadWriteCloser, name, id string, owner bool) (driver.Sandbox, error) {
@@ -136,13 +142,13 @@ func (m *Machine) connect(ctx context.Context, conn io.ReadWriteCloser, name, id
 	if err != nil {
 		return nil, err
 	}
-	return &Sandbox{Client: client, Temporary: owner, Remove: func(ctx context.Context) error {
+	return &confined{machine: m, id: id, Sandbox: &Sandbox{Client: client, Temporary: owner, Remove: func(ctx context.Context) error {
 		// The keeper of a temporary sandbox deletes it, or exits with a failure.
 		if process, ok := conn.(interface{ Succeeded() bool }); ok && owner && process.Succeeded() {
 			return nil
 		}
 		return m.remove(ctx, name, id)
-	}}, nil
+	}}}, nil
 }
 
 func (m *Machine) remove(ctx context.Context, name, id string) error {

@@ -44,6 +44,9 @@ const (
 	opDial
 	opListen
 	opAccept
+	opFreeze
+	opUsage
+	opRoom
 )
 
 const (

@@ -138,7 +138,7 @@ func (c *Client) Close() error {
 
 func (c *Client) open() (stream, error) {
 	if c.paused.Load() {
-		return stream{}, driver.Errorf(driver.ErrUnavailable, "the sandbox is paused: resume it first")
+		return stream{}, errPaused
 	}
 	st, err := c.session.Open()
 	switch {

@@ -36,6 +36,9 @@ const (
 	KeeperList
 	KeeperDestroy
 	KeeperPrune
+	// KeeperPaused and KeeperResumed note, for listings, what a client has the guest do.
+	KeeperPaused
+	KeeperResumed
 )
 
 // A KeeperRequest is the one message that a keeper reads. The keeper is the
@@ -62,6 +65,7 @@ type KeeperReply struct {
 	Progress *driver.Progress
 	Err      *Error
 	ID       string
+	Paused   bool
 	List     []driver.Info
 	Pruned   driver.PruneReport
 }

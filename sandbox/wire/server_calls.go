@@ -54,6 +54,9 @@ func (s *session) serve(st stream) {
 		refuse(st, err)
 		return
 	}
+	if s.steward(served{st, args}, op) {
+		return
+	}
 	switch c, g := (served{st, args}), s.Guest; op {
 	case opRun:
 		answer(c, func(ctx context.Context, req runRequest) (driver.Exit, error) { return g.Run(ctx, c.command(req)) })

@@ -44,7 +44,8 @@ type Plan struct {
 	Image string
 	// Hide is what must stay out of sight even if it is in a system directory.
 	Hide []string
-	// UID and GID are the sandbox's user as it sees itself, in a namespace.
+	// UserName, UID and GID are the sandbox's user as it sees itself, in a namespace.
+	UserName string
 	UID, GID int
 	// AsNobody makes the sandbox's user the host's [Nobody], and not the keeper's root.
 	AsNobody bool

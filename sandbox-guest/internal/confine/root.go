@@ -122,7 +122,7 @@ func (p *Plan) setUpNetwork() error {
 // ownItems are the sandbox's writable directories.
 func (p *Plan) ownItems() (items []item, err error) {
 	for i, target := range [len(DataDirs)]string{p.Setup.Info.Workspace, p.Setup.Info.Home, "/tmp"} {
-		if i == 0 && p.workspaceIsMounted() {
+		if i == 0 && p.workspaceIsMounted() || i == 1 && target == p.Setup.Info.Workspace {
 			continue
 		}
 		it, err := bind(p.Data+"/"+DataDirs[i], target, writable)
@@ -204,10 +204,10 @@ func (p *Plan) etcItems() []item {
 	}
 	// The first entry for a number wins.
 	if p.UID != 0 {
-		passwd = append(fmt.Appendf(nil, "sandbox:x:%d:%d::%s:/bin/sh\n", p.UID, p.GID, p.Setup.Info.Home), passwd...)
+		passwd = append(fmt.Appendf(nil, "%s:x:%d:%d::%s:/bin/sh\n", p.UserName, p.UID, p.GID, p.Setup.Info.Home), passwd...)
 	}
 	if p.GID != 0 {
-		group = append(fmt.Appendf(nil, "sandbox:x:%d:\n", p.GID), group...)
+		group = append(fmt.Appendf(nil, "%s:x:%d:\n", p.UserName, p.GID), group...)
 	}
 	hosts := []byte("127.0.0.1 localhost " + hostname + "\n::1 localhost\n")
 	var items []item

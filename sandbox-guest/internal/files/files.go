@@ -192,7 +192,9 @@ func (f *Files) Stat(_ context.Context, req driver.StatRequest) (info driver.Fil
 		if req.NoFollow {
 			flags = unix.AT_SYMLINK_NOFOLLOW
 		}
-		info, err = describe(unix.AT_FDCWD, name, flags)
+		if info, err = describe(unix.AT_FDCWD, name, flags); err == nil && req.Details {
+			newDetailer().fill(&info, name)
+		}
 		info.Name = path.Base(req.Name)
 		return err
 	})
@@ -217,9 +219,13 @@ func (f *Files) ReadDir(ctx context.Context, p driver.Path) (list []driver.FileI
 		}
 		slices.Sort(names)
 		list = make([]driver.FileInfo, 0, len(names))
+		details := newDetailer()
 		for _, name := range names {
 			switch info, err := describe(fd, name, unix.AT_SYMLINK_NOFOLLOW); {
 			case err == nil:
+				if p.Details {
+					details.fill(&info, dir.Name()+"/"+name)
+				}
 				list = append(list, info)
 			case !errors.Is(err, unix.ENOENT): // which means that it was removed meanwhile
 				return &fs.PathError{Op: "stat", Path: name, Err: err}

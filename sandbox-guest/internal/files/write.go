@@ -41,7 +41,7 @@ func (f *Files) WriteFile(_ context.Context, req driver.WriteRequest, src io.Rea
 			if req.InPlace {
 				return f.writeInPlace(name, existing == nil, mode, req.Offset, src)
 			}
-			return f.replace(name, existing, mode, src)
+			return f.replace(name, existing, mode, req.Attributes, src)
 		})
 	})
 }
@@ -118,7 +118,7 @@ func createTemp(dir string) (string, rawFile, error) {
 // replace fills a new file and renames it over name. Where name can be written
 // but not replaced (a mount, or in a directory that is not the user's), the
 // content is copied into it, but only once all of it has arrived.
-func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, src io.Reader) error {
+func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, attrs driver.Attributes, src io.Reader) error {
 	temp, file, err := createTemp(parent(name))
 	exists, beside := old != nil, err == nil
 	if exists && (errors.Is(err, unix.EACCES) || errors.Is(err, unix.EROFS)) {
@@ -132,7 +132,7 @@ func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, src io.Reade
 		if exists {
 			inherit(file, name, old)
 		}
-		if err = unix.Fchmod(int(file), mode); err == nil {
+		if err = cmp.Or(setAttributes(file, attrs, exists), unix.Fchmod(int(file), mode)); err == nil {
 			if err = unix.Rename(temp, name); err == nil {
 				return nil
 			}
@@ -145,7 +145,7 @@ func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, src io.Reade
 	if err != nil {
 		return err
 	}
-	return copyOver(name, file)
+	return copyOver(name, file, attrs)
 }
 
 // inherit gives file the owner, group and attributes of the one that it replaces,
@@ -168,7 +168,7 @@ func inherit(file rawFile, name string, old *unix.Stat_t) {
 	}
 }
 
-func copyOver(name string, src rawFile) error {
+func copyOver(name string, src rawFile, attrs driver.Attributes) error {
 	size, err := unix.Seek(int(src), 0, io.SeekCurrent)
 	if err != nil {
 		return err
@@ -180,6 +180,9 @@ func copyOver(name string, src rawFile) error {
 	// Claiming the space first keeps a full disk from costing the old content.
 	if err = unix.Fallocate(int(dst), unix.FALLOC_FL_KEEP_SIZE, 0, max(size, 1)); errors.Is(err, unix.EOPNOTSUPP) {
 		err = nil
+	}
+	if err == nil {
+		err = setAttributes(dst, attrs, true)
 	}
 	if err == nil {
 		_, err = unix.Seek(int(src), 0, io.SeekStart)

@@ -98,6 +98,8 @@ func (k *keeper) serve() (err error) {
 		err = k.store.destroy(k.req.Spec.Name, k.req.ID)
 	case wire.KeeperPrune:
 		reply.Pruned, err = k.store.prune(k.req.Limit)
+	case wire.KeeperPaused, wire.KeeperResumed:
+		err = k.store.notePause(k.req.Spec.Name, k.req.ID, k.req.Op == wire.KeeperPaused)
 	default:
 		err = driver.Errorf(fs.ErrInvalid, "unknown request %d", k.req.Op)
 	}
@@ -179,7 +181,7 @@ func (k *keeper) tryOpen(name string) (again bool, err error) {
 			e.askToStop() // its guest is of another release; its files stay
 			return true, nil
 		}
-		if err := k.reply(wire.KeeperReply{ID: e.ID}); err != nil {
+		if err := k.reply(wire.KeeperReply{ID: e.ID, Paused: e.paused()}); err != nil {
 			return false, err
 		}
 		e.close()

@@ -59,6 +59,7 @@ func (k *keeper) plan(r *record, mounts []driver.Mount) (p confine.Plan, err err
 	if info.Capabilities, err = confine.Capabilities(r.Isolation, r.Network); err != nil {
 		return p, err
 	}
+	info.Capabilities.Pause, info.Capabilities.Stats = true, true
 	p = confine.Plan{
 		Data:    filepath.Join(cmp.Or(r.Outside, filepath.Join(k.store.dir, sandboxesDir, r.Name)), r.ID),
 		Volumes: volumesDir, Hide: []string{os.Getenv("HOME"), k.store.dir},
@@ -74,6 +75,11 @@ func (k *keeper) plan(r *record, mounts []driver.Mount) (p confine.Plan, err err
 		// The home must not have to be made inside something else.
 		if info.Workspace == "/home" || slices.ContainsFunc(mounts, func(m driver.Mount) bool { return m.Target == "/home" }) {
 			info.Home = spareHome
+		}
+		if p.UserName = "sandbox"; r.User == "user" {
+			if p.UserName = r.User; info.Workspace == "/home/user" {
+				info.Home = info.Workspace
+			}
 		}
 		p.UID, p.GID, err = parseUser(r.User)
 		err = cmp.Or(err, checkWorkspace(info.Workspace))
@@ -141,11 +147,11 @@ func parseUser(user string) (uid, gid int, err error) {
 	ids := [2]int{}
 	for i, text := range []string{name, cmp.Or(group, name)} {
 		switch id, err := strconv.ParseUint(text, 10, 31); {
-		case text == "sandbox":
+		case text == "sandbox" || user == "user":
 			ids[i] = defaultUID
 		case text == "root":
 		case err != nil || id == confine.Nobody:
-			return 0, 0, unsupported("cannot run as %q: this backend has one user, which can be called sandbox, root or a number other than %d", user, confine.Nobody)
+			return 0, 0, unsupported("cannot run as %q: this backend has one user, which can be called sandbox, user, root or a number other than %d", user, confine.Nobody)
 		default:
 			ids[i] = int(id)
 		}

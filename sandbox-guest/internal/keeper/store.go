@@ -334,6 +334,8 @@ func (s *store) list() (list []driver.Info, err error) {
 		switch {
 		case err != nil || strings.HasPrefix(base, tempPrefix): // Prune reports these
 		case e.expired() && !e.inUse() && e.destroy() == nil:
+		case e.inUse() && e.paused():
+			list = append(list, e.info(driver.StatePaused))
 		case e.inUse():
 			list = append(list, e.info(driver.StateRunning))
 		default:

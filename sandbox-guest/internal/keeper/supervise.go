@@ -84,7 +84,8 @@ func (k *keeper) start(e *entry, plan confine.Plan, from confine.Inherit) (pid i
 			return 0, err
 		}
 	}
-	_ = unix.Unlink(e.short(socketFile)) // left by the last start
+	// These are left by the last start.
+	_, _ = unix.Unlink(e.short(socketFile)), unix.Unlink(e.short(pausedFile))
 	if from.Listener, err = fdpass.Listen(e.short(socketFile)); err != nil {
 		return 0, err
 	}

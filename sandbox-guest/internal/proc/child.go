@@ -46,6 +46,11 @@ func (r *Runner) start(cmd driver.Cmd, stdin bool) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.table.freezer.mu.RLock()
+	defer r.table.freezer.mu.RUnlock()
+	if r.Paused() {
+		return nil, driver.Errorf(driver.ErrUnavailable, "the sandbox has just been paused")
+	}
 	r.cfg.OOM.settle()
 	c := &child{tty: cmd.TTY, exited: make(chan struct{})}
 	attr := &syscall.ProcAttr{Dir: resolved.dir, Env: resolved.env, Sys: &syscall.SysProcAttr{
@@ -190,6 +195,9 @@ func (c *child) closeInput() {
 func (r *Runner) Run(ctx context.Context, cmd driver.Cmd) (driver.Exit, error) {
 	if err := ctx.Err(); err != nil {
 		return driver.Exit{ExitCode: -1}, err
+	}
+	if cmd.Outlive {
+		return r.outlive(ctx, cmd)
 	}
 	c, err := r.start(cmd, cmd.Stdin != nil)
 	if err != nil {

@@ -5,6 +5,7 @@ package proc
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"slices"
 	"time"
@@ -45,7 +46,7 @@ func (r *Runner) Detach(ctx context.Context, cmd driver.Cmd) (driver.ProcessInfo
 		t.keys[cmd.Key] = keyed{process: p}
 	}
 	info := p.info()
-	r.record(p, c, p.finished)
+	r.record(p, c, p.finished, p.log.writers()...)
 	return info, nil
 }
 
@@ -68,13 +69,13 @@ func (t *table) makeRoom(key string) error {
 }
 
 // record logs one run of p in the background.
-func (r *Runner) record(p *process, c *child, finished chan struct{}) {
+func (r *Runner) record(p *process, c *child, finished chan struct{}, sinks ...io.Writer) {
 	r.cfg.Busy(1)
 	go func() {
 		defer r.cfg.Busy(-1)
 		ctx, stop := context.WithCancelCause(context.Background())
 		defer stop(nil)
-		exit, err := r.supervise(ctx, stop, c, p.cmd.Timeout, logWriter{p.log, false}, logWriter{p.log, true})
+		exit, err := r.supervise(ctx, stop, c, p.cmd.Timeout, sinks...)
 		p.mu.Lock()
 		p.exit, p.timedOut = exit, errors.Is(err, driver.ErrTimeout)
 		close(finished)
@@ -103,6 +104,7 @@ func (r *Runner) Attach(ctx context.Context, req driver.AttachRequest, fn func(d
 	if err != nil {
 		return driver.ProcessInfo{}, err
 	}
+	p.log.wanted.Store(true)
 	info, changed := p.state()
 	if req.Offset < 0 || req.Offset > info.LogEnd {
 		return info, driver.Errorf(driver.ErrBadOffset, "offset %d is outside the log of process %s, which ends at %d", req.Offset, p.id, info.LogEnd)
@@ -141,6 +143,11 @@ func (r *Runner) Control(ctx context.Context, req driver.Control) (driver.Proces
 	p, err := find(req.Process)
 	if err != nil {
 		return driver.ProcessInfo{}, err
+	}
+	if req.Op == driver.ControlDescribe {
+		info := p.info()
+		info.Invocation = driver.Invocation{Args: p.cmd.Args, Script: p.cmd.Script, Dir: p.cmd.Dir, Env: p.cmd.Env}
+		return info, nil
 	}
 	if req.Op != driver.ControlInspect {
 		p.controlMu.Lock()
@@ -217,7 +224,7 @@ func (r *Runner) restart(p *process) error {
 	defer p.mu.Unlock()
 	if err == nil {
 		p.child, p.finished = c, make(chan struct{})
-		r.record(p, c, p.finished)
+		r.record(p, c, p.finished, p.log.writers()...)
 	}
 	p.restarting = nil
 	close(restarted)

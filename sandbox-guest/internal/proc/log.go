@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 )
@@ -23,7 +24,10 @@ const (
 // An outputLog keeps the last bytes of a process's two streams, as a ring in a
 // file that has no name. Writing never waits for a reader.
 type outputLog struct {
+	dir  string
 	size int64
+	// wanted is set once anyone has attached.
+	wanted atomic.Bool
 
 	mu         sync.Mutex
 	file       *os.File
@@ -37,16 +41,31 @@ type outputLog struct {
 	changed chan struct{} // closed at the next change; nil when nobody waits
 }
 
+// lazyLog returns a log that makes its file when it is first written.
+func lazyLog(dir string, size int64) *outputLog {
+	return &outputLog{dir: dir, size: cmp.Or(size, defaultLog)}
+}
+
 func newLog(dir string, size int64) (*outputLog, error) {
-	file, err := os.CreateTemp(dir, ".sandseam-log-")
+	l := lazyLog(dir, size)
+	return l, l.create()
+}
+
+func (l *outputLog) create() error {
+	file, err := os.CreateTemp(l.dir, ".sandseam-log-")
 	if err == nil {
 		err = os.Remove(file.Name())
 	}
 	if err != nil {
 		file.Close()
-		return nil, fmt.Errorf("cannot make the process's log: %s", err.Error())
+		return fmt.Errorf("cannot make the process's log: %s", err.Error())
 	}
-	return &outputLog{file: file, size: cmp.Or(size, defaultLog)}, nil
+	l.file = file
+	return nil
+}
+
+func (l *outputLog) writers() []io.Writer {
+	return []io.Writer{logWriter{l, false}, logWriter{l, true}}
 }
 
 type logWriter struct {
@@ -61,8 +80,10 @@ func (w logWriter) Write(p []byte) (int, error) {
 
 var copyBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// ReadFrom spares each burst of output the buffer that io.Copy would allocate.
-func (w logWriter) ReadFrom(r io.Reader) (int64, error) {
+func (w logWriter) ReadFrom(r io.Reader) (int64, error) { return copyPooled(w, r) }
+
+// copyPooled spares each burst of output the buffer that io.Copy would allocate.
+func copyPooled(w io.Writer, r io.Reader) (int64, error) {
 	buf := copyBuffers.Get().(*[64 << 10]byte)
 	defer copyBuffers.Put(buf)
 	return io.CopyBuffer(struct{ io.Writer }{w}, r, buf[:])
@@ -71,6 +92,9 @@ func (w logWriter) ReadFrom(r io.Reader) (int64, error) {
 func (l *outputLog) append(p []byte, stderr bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.file == nil {
+		_ = l.create() // without a file, what follows is a hole
+	}
 	if l.isStderr(len(l.switches)) != stderr {
 		l.switches = append(l.switches, l.end)
 	}

@@ -90,6 +90,7 @@ type table struct {
 	// detachMu makes checking a name or key, and starting under it, one step.
 	detachMu sync.Mutex
 	keys     map[string]keyed
+	freezer  freezer
 
 	mu   sync.Mutex
 	list []*process

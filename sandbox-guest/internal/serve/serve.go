@@ -106,6 +106,7 @@ func (g *Guest) Configure(setup *wire.Setup, place Place) error {
 	}
 	can := &info.Capabilities
 	can.Commands, can.Detach, can.Terminals, can.Search, can.Users = true, true, true, true, place.Users.CanSwitch
+	can.Details = true
 	// Without a network namespace, no network means no sockets at all.
 	can.Ports = can.Isolation != driver.IsolationLandlock || can.Network == driver.NetworkOpen
 	var ports driver.Ports = driver.Unsupported{}
