@@ -3,7 +3,7 @@
 #
 # The engine gets the images sbx/busybox, sbx/debian, sbx/noshell, sbx/path and sbx/user, and a
 # registry that only it can reach, where the user "rig" may pull $REGISTRY/private/app.
-# "restart" restarts the engine and keeps its data; the tests run it through "rig", beside the socket.
+# "restart [SIGNAL]" restarts the engine and keeps its data; the tests run it through "rig", beside the socket.
 # shellcheck source=test/rig/lib.sh
 . "$(dirname "$0")/lib.sh"
 SOCKET=$D/$NAME.sock
@@ -37,7 +37,7 @@ restart() {
 	flock 9
 	local old
 	old=$(<"$D/daemon.pid")
-	in_box bash -c "kill -TERM $old"
+	in_box bash -c "kill -${1:-TERM} $old"
 	wait_for 60 replaced "$old"
 	wait_for 60 cli info
 }
@@ -86,4 +86,4 @@ up() {
 	echo "export SANDSEAM_TEST_${NAME^^}=unix://$SOCKET" >"$D/env"
 }
 
-engine_main() { if [[ ${1:-} == restart ]]; then restart; else main "$@"; fi; }
+engine_main() { if [[ ${1:-} == restart ]]; then restart "${2:-}"; else main "$@"; fi; }

@@ -138,7 +138,7 @@ func parseFlags(args []string, stdout io.Writer) (*config, error) {
 	case err != nil:
 		return nil, fmt.Errorf("%w; see sandboxd --help", err)
 	case c.version:
-		fmt.Fprintln(stdout, "sandboxd", version)
+		fmt.Fprintln(stdout, "sandboxd", buildVersion())
 		return nil, flag.ErrHelp
 	case f.NArg() > 0:
 		return nil, errors.New("there is an argument that is not a flag; see sandboxd --help") // it may be a token

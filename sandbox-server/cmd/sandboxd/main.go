@@ -23,8 +23,6 @@ import (
 	server "github.com/sandseam/sandseam/sandbox-server"
 )
 
-var version = "devel"
-
 func main() {
 	args := make([]string, len(os.Args)-1)
 	for i, arg := range os.Args[1:] {
