@@ -59,6 +59,7 @@ func (s *Sandbox) Start(ctx context.Context, cmd Cmd) (*Process, error) {
 }
 
 func (s *Sandbox) detach(ctx context.Context, cmd Cmd) (*Process, error) {
+	cmd = s.dress(cmd)
 	err := checkCmd(cmd)
 	switch {
 	case err != nil:

@@ -40,6 +40,7 @@ func (s *Sandbox) Run(ctx context.Context, cmd Cmd) (Result, error) {
 	if cmd.Detach {
 		return res, invalid("run: a detached command has no result to wait for: use Start")
 	}
+	cmd = s.dress(cmd)
 	if err := cmp.Or(checkCmd(cmd), s.ready(ctx)); err != nil {
 		return res, wrap("run", err)
 	}

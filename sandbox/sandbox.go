@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"io/fs"
+	"maps"
 	"net"
 	"sync"
 
@@ -13,6 +14,8 @@ import (
 type Sandbox struct {
 	conn *conn
 	user string
+	// env is a pointer so that views can be compared.
+	env *map[string]string
 }
 
 // conn is what a Sandbox shares with the views that As returns.
@@ -54,7 +57,28 @@ func (s *Sandbox) Driver() driver.Sandbox { return s.conn.driver }
 
 // As returns a view of s whose commands and file calls act as user: a name,
 // "uid" or "uid:gid". Closing either closes both.
-func (s *Sandbox) As(user string) *Sandbox { return &Sandbox{conn: s.conn, user: user} }
+func (s *Sandbox) As(user string) *Sandbox { return &Sandbox{conn: s.conn, user: user, env: s.env} }
+
+// WithEnv returns a view of s whose commands get env, below their own Unset and
+// Env. Unlike Spec.Env it is never stored. Closing either closes both.
+func (s *Sandbox) WithEnv(env map[string]string) *Sandbox {
+	env = maps.Clone(s.dress(Cmd{Env: env}).Env)
+	return &Sandbox{conn: s.conn, user: s.user, env: &env}
+}
+
+// dress gives cmd the view's variables.
+func (s *Sandbox) dress(cmd Cmd) Cmd {
+	if s.env == nil || *s.env == nil {
+		return cmd
+	}
+	env := maps.Clone(*s.env)
+	for _, name := range cmd.Unset {
+		delete(env, name)
+	}
+	maps.Copy(env, cmd.Env)
+	cmd.Env = env
+	return cmd
+}
 
 // Pause freezes every process. Until Resume, other calls fail with [ErrUnavailable].
 func (s *Sandbox) Pause(ctx context.Context) error {

@@ -21,6 +21,9 @@ type DirOptions struct {
 	Options
 	// IncludeIgnored copies the files that git ignores too.
 	IncludeIgnored bool
+	// Confined refuses a repository that borrows objects from another, which
+	// could be any of the host's.
+	Confined bool
 }
 
 // Dir copies a directory of the host. Within a git repository it leaves out
@@ -31,7 +34,7 @@ type DirOptions struct {
 // that begins above the directory only lends its rules for ignoring.
 func Dir(ctx context.Context, sb *sandbox.Sandbox, dir string, opts DirOptions) error {
 	return opts.seed(ctx, sb, dir, func(t target) error {
-		return t.write(ctx, hostDir(ctx, dir, walk{includeIgnored: opts.IncludeIgnored, masks: t.masks()}))
+		return t.write(ctx, hostDir(ctx, dir, walk{includeIgnored: opts.IncludeIgnored, confined: opts.Confined, omitted: t.omitted()}))
 	})
 }
 
@@ -71,7 +74,8 @@ type walk struct {
 	visit          tree.Visitor
 	top            string
 	includeIgnored bool
-	masks          map[string]bool
+	confined       bool
+	omitted        func(name string) bool
 	// cloned says that the files are a stranger's. What looks like a bare
 	// repository is then only files, whose links and paths are never followed.
 	cloned bool
@@ -121,13 +125,13 @@ func (w *walk) enter(name string) error {
 	if repo, _ := findRepository(dir); repo != nil {
 		w.rules = append(w.rules, &rules{ctx: w.ctx, repo: repo, dir: dir, prefix: prefix})
 		w.stores[prefix+".git"] = true
-		if w.masks[prefix+".git"] {
+		if w.omitted(prefix + ".git") {
 			return nil
 		}
 		if err := repo.belongs(w.top); err != nil {
 			return err
 		}
-		return repo.copy(w.ctx, prefix+".git", w.visit)
+		return w.copy(repo, prefix+".git")
 	}
 	if path.Base(name) != ".git" && (w.cloned || !isGitDir(dir)) {
 		return nil
@@ -140,7 +144,14 @@ func (w *walk) enter(name string) error {
 		}
 	}
 	w.stores[name] = true
-	return (&repository{private: dir, common: dir}).copy(w.ctx, name, w.visit)
+	return w.copy(&repository{private: dir, common: dir}, name)
+}
+
+func (w *walk) copy(repo *repository, name string) error {
+	if w.confined && hasAll(repo.common, "objects/info/alternates") {
+		return invalid("%s borrows another repository's objects: seed from it by your own choice, or from a clone of it", repo.common)
+	}
+	return repo.copy(w.ctx, name, w.visit)
 }
 
 // leave ends the repositories that name is not in. For "" that is all of them.
@@ -153,7 +164,7 @@ func (w *walk) leave(name string) {
 
 func (w *walk) keep(name string, _ bool) bool {
 	w.leave(name)
-	if w.err != nil || w.masks[name] || w.stores[name] || w.stores[path.Dir(name)] {
+	if w.err != nil || w.omitted(name) || w.stores[name] || w.stores[path.Dir(name)] {
 		return false
 	}
 	if w.includeIgnored || len(w.rules) == 0 {

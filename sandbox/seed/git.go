@@ -53,19 +53,37 @@ func Git(ctx context.Context, sb *sandbox.Sandbox, address string, opts GitOptio
 		return fmt.Errorf("seed from git: %w", err)
 	}
 	return opts.seed(ctx, sb, scrub(c.address), func(t target) error {
-		tmp, err := os.MkdirTemp("", "sandseam-git-")
+		return c.with(ctx, t, opts.Submodules, t.omitted(), func(src tree.Source) error { return t.write(ctx, src) })
+	})
+}
+
+// GitTree is the tree that [Git] would write, for a place outside the workspace.
+// Each call of it clones.
+func GitTree(ctx context.Context, address string, opts GitOptions) tree.Source {
+	return func(visit tree.Visitor) error {
+		c, err := newClone(address, opts)
 		if err != nil {
 			return err
 		}
-		defer os.RemoveAll(tmp)
-		if c.dir, err = filepath.Abs(filepath.Join(tmp, "clone")); err != nil {
-			return err
-		}
-		if err := c.fetch(ctx, t, opts.Submodules); err != nil {
-			return err
-		}
-		return t.write(ctx, plainModes(hostDir(ctx, c.dir, walk{includeIgnored: true, cloned: true, masks: t.masks()})))
-	})
+		omitted := func(name string) bool { return opts.Omit != nil && opts.Omit(name) }
+		return c.with(ctx, target{Options: opts.Options}, opts.Submodules, omitted, func(src tree.Source) error { return src(visit) })
+	}
+}
+
+// with calls use while the clone exists.
+func (c *clone) with(ctx context.Context, t target, submodules bool, omitted func(string) bool, use func(tree.Source) error) error {
+	tmp, err := os.MkdirTemp("", "sandseam-git-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(tmp)
+	if c.dir, err = filepath.Abs(filepath.Join(tmp, "clone")); err != nil {
+		return err
+	}
+	if err := c.fetch(ctx, t, submodules); err != nil {
+		return err
+	}
+	return use(plainModes(hostDir(ctx, c.dir, walk{includeIgnored: true, cloned: true, omitted: omitted})))
 }
 
 func (c *clone) fetch(parent context.Context, t target, submodules bool) error {

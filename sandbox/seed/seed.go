@@ -36,6 +36,9 @@ type Options struct {
 	// Overwrite merges the seed into a directory that has files, and replaces
 	// those with the same names.
 	Overwrite bool
+	// Omit picks names to leave out of a directory, an archive or a clone. It must
+	// also pick what is below them. A repository that is not picked comes whole.
+	Omit func(name string) bool
 	// Limits can lower [tree.DefaultLimits].
 	Limits Limits
 	// Progress hears of each step, and of the bytes copied so far. Calls do
@@ -48,7 +51,7 @@ type Options struct {
 
 // Tar unpacks a tar or tar.gz stream, as [tree.Tar] reads it.
 func Tar(ctx context.Context, sb *sandbox.Sandbox, r io.Reader, opts Options) error {
-	return opts.seed(ctx, sb, "an archive", func(t target) error { return t.write(ctx, tree.Tar(r)) })
+	return opts.seed(ctx, sb, "an archive", func(t target) error { return t.write(ctx, omit(tree.Tar(r), opts.Omit)) })
 }
 
 // A File is a regular file, a directory or a symlink.
@@ -162,8 +165,8 @@ func (t target) write(ctx context.Context, src tree.Source) error {
 	return t.sb.WriteTree(ctx, t.dir, src, t.policy)
 }
 
-// masks returns the masked paths, as the seed's own names.
-func (t target) masks() map[string]bool {
+// omitted tells which of the seed's own names are masked, or picked by Omit.
+func (t target) omitted() func(name string) bool {
 	masks := map[string]bool{}
 	dir := strings.TrimSuffix(driver.Abs(t.sb.Workspace(), t.dir), "/") + "/"
 	for _, m := range t.sb.Info().Mounts {
@@ -171,7 +174,28 @@ func (t target) masks() map[string]bool {
 			masks[name] = true
 		}
 	}
-	return masks
+	return func(name string) bool { return masks[name] || t.Omit != nil && t.Omit(name) }
+}
+
+// omit also leaves out later hard links to what it leaves out.
+func omit(src tree.Source, picks func(string) bool) tree.Source {
+	if picks == nil {
+		return src
+	}
+	return func(visit tree.Visitor) error {
+		aliases := map[string]bool{}
+		return src(func(e tree.Entry, content io.Reader) error {
+			if picks(e.Name) {
+				return nil
+			}
+			if e.Mode.IsRegular() && e.Link != "" && (aliases[e.Link] || picks(e.Link)) {
+				aliases[e.Name] = true
+				return nil
+			}
+			delete(aliases, e.Name)
+			return visit(e, content)
+		})
+	}
 }
 
 func (t target) step(name string) {
