@@ -20,6 +20,10 @@ type Spec struct {
 	Name string
 	// Keep makes the sandbox outlast Close, its owner and a reboot.
 	Keep bool
+	// Scratch says of a kept sandbox that its files need not outlast its
+	// processes. A backend may then give it no lasting storage, and end it for
+	// good when it stops. It suits one that only has to outlive its creator.
+	Scratch bool
 	// TTL destroys the sandbox, kept or not, this long after its creation.
 	TTL time.Duration
 	// IdleTimeout ends a sandbox that had no call and no running command for

@@ -25,6 +25,8 @@ type Record struct {
 	ID     string `json:"id"`
 	Name   string `json:"name"`
 	Keep   bool   `json:"keep,omitempty"`
+	// Scratch is the Spec's.
+	Scratch bool `json:"scratch,omitempty"`
 
 	Created     time.Time         `json:"created"`
 	Expires     time.Time         `json:"expires,omitzero"`
@@ -49,7 +51,7 @@ type Record struct {
 // seam's defaults filled in.
 func NewRecord(spec driver.Spec) *Record {
 	r := &Record{
-		Format: RecordFormat, ID: NewID(), Name: spec.Name, Keep: spec.Keep,
+		Format: RecordFormat, ID: NewID(), Name: spec.Name, Keep: spec.Keep, Scratch: spec.Keep && spec.Scratch,
 		Created: time.Now().Round(0), IdleTimeout: spec.IdleTimeout, Labels: spec.Labels,
 		Image: spec.Image, Platform: spec.Platform, Workspace: cmp.Or(spec.Workspace, driver.DefaultWorkspace),
 		User: spec.User, Env: spec.Env,

@@ -22,6 +22,8 @@ const (
 type Server struct {
 	// Admit decides on a new session. Its error goes to the client.
 	Admit func(Hello) (Service, error)
+	// Settle, if set, answers [Settle], and lets a session carry those of a [Relay].
+	Settle func(*Terms) error
 
 	mu       sync.Mutex
 	sessions map[string]*session
@@ -40,6 +42,9 @@ type Service struct {
 
 type session struct {
 	Service
+	server    *Server
+	relayed   bool
+	resumed   atomic.Uint64 // counts connections
 	calls     sync.WaitGroup
 	over      chan struct{} // closed once the last call has returned
 	arriving  atomic.Int32
@@ -52,7 +57,9 @@ type session struct {
 
 // Serve greets a client on conn and returns; the session goes on in the
 // background. The server closes conn when it is done with it.
-func (s *Server) Serve(conn io.ReadWriteCloser) (err error) {
+func (s *Server) Serve(conn io.ReadWriteCloser) error { return s.serve(conn, false) }
+
+func (s *Server) serve(conn io.ReadWriteCloser, relayed bool) (err error) {
 	timer := time.AfterFunc(helloWait, func() { conn.Close() })
 	defer timer.Stop()
 	var hello Hello
@@ -60,7 +67,7 @@ func (s *Server) Serve(conn io.ReadWriteCloser) (err error) {
 	case err == nil && hello.Redial > 0:
 		err = s.resume(conn, hello)
 	case err == nil:
-		err = s.begin(conn, hello)
+		err = s.begin(conn, hello, relayed)
 	}
 	if err != nil {
 		// This also shows a client of another version ours.
@@ -70,8 +77,8 @@ func (s *Server) Serve(conn io.ReadWriteCloser) (err error) {
 	return err
 }
 
-func (s *Server) begin(conn io.ReadWriteCloser, hello Hello) (err error) {
-	ses := &session{over: make(chan struct{})}
+func (s *Server) begin(conn io.ReadWriteCloser, hello Hello, relayed bool) (err error) {
+	ses := &session{server: s, relayed: relayed, over: make(chan struct{})}
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
 	if err := s.add(hello.Token, ses); err != nil {
@@ -95,7 +102,8 @@ func (s *Server) begin(conn io.ReadWriteCloser, hello Hello) (err error) {
 		return err
 	}
 	m := mux.New(conn, mux.Config{Grace: hello.Grace, Accept: func(st *mux.Stream) {
-		ses.calls.Go(func() { ses.serve(stream{st}) })
+		link := ses.resumed.Load()
+		ses.calls.Go(func() { ses.serve(stream{st}, link) })
 	}})
 	ses.mux = m
 	go func() {
@@ -138,7 +146,9 @@ func (s *Server) resume(conn io.ReadWriteCloser, hello Hello) error {
 		return errors.New("a later redial came first")
 	}
 	ses.redials = hello.Redial
-	if err := WriteMessage(conn, &welcome{Received: ses.mux.Suspend()}); err != nil {
+	received := ses.mux.Suspend()
+	ses.resumed.Add(1)
+	if err := WriteMessage(conn, &welcome{Received: received}); err != nil {
 		return err
 	}
 	return ses.mux.Resume(conn, hello.Received)
@@ -150,10 +160,18 @@ func (s *Server) Close() { s.CloseWith("") }
 // CloseWith is Close with a reason that the clients' errors will give. It waits
 // a moment for calls to undo what they had begun.
 func (s *Server) CloseWith(reason string) {
+	s.closeSessions(reason, true) // while those that carry them still can
+	s.closeSessions(reason, false)
+}
+
+func (s *Server) closeSessions(reason string, relayed bool) {
 	var wg sync.WaitGroup
 	s.mu.Lock()
 	s.closed = true
 	for _, ses := range s.sessions {
+		if ses.relayed != relayed {
+			continue
+		}
 		wg.Go(func() {
 			ses.mu.Lock()
 			m := ses.mux

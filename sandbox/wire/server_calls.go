@@ -43,13 +43,17 @@ func emit[T any](c served) func(T) error {
 
 func (c served) body() *reader { return &reader{next: c.Recv} }
 
-func (s *session) serve(st stream) {
+// serve answers a call that was opened on the session's connection of that number.
+func (s *session) serve(st stream, link uint64) {
 	defer st.Close()
 	if s.Busy != nil {
 		s.Busy(1)
 		defer s.Busy(-1)
 	}
-	op, args, err := s.request(st)
+	op, args, err := s.request(st, link)
+	if err == nil && op == opRefused {
+		err = errRefused
+	}
 	if err != nil {
 		refuse(st, err)
 		return
@@ -117,7 +121,7 @@ func (s *session) serve(st stream) {
 
 // request reads a call's arguments. No driver has had a say yet, so what a
 // client can make the server hold here has bounds of its own.
-func (s *session) request(st stream) (op byte, args []byte, err error) {
+func (s *session) request(st stream, link uint64) (op byte, args []byte, err error) {
 	if op, args, err = st.Recv(); err != nil || op != kindPart {
 		return op, args, err
 	}
@@ -127,6 +131,9 @@ func (s *session) request(st stream) (op byte, args []byte, err error) {
 	}
 	if op, args, err = st.gather(args, maxRequest); isProtocol(err) {
 		err = driver.Errorf(fs.ErrInvalid, "the request is larger than %d MiB", maxRequest>>20)
+	}
+	if err == nil && s.relayed && s.resumed.Load() != link {
+		err = errSplit // no one relay has seen all of it
 	}
 	return op, args, err
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"net"
 	"time"
 
+	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/wire/internal/mux"
 )
 
@@ -21,6 +23,12 @@ func portOf(addr net.Addr) int {
 }
 
 func (s *session) dial(ctx context.Context, c served, port int) error {
+	if port < 0 {
+		if s.server.Settle == nil || s.relayed {
+			return driver.Errorf(fs.ErrInvalid, "bad port %d", port)
+		}
+		return s.dialSelf(ctx, c, port)
+	}
 	conn, err := s.Guest.Dial(ctx, port)
 	if err != nil {
 		return err

@@ -284,7 +284,7 @@ func describe(b *strings.Builder, t reflect.Type) {
 // to what travels needs a new Version.
 func TestTheLayoutBelongsToTheVersion(t *testing.T) {
 	var layout strings.Builder
-	for _, v := range []any{Hello{}, welcome{}, KeeperRequest{}, KeeperReply{}, runRequest{}, driver.Chunk{}, driver.Event{}, tree.Entry{}, driver.Stats{}} {
+	for _, v := range []any{Hello{}, Terms{}, welcome{}, KeeperRequest{}, KeeperReply{}, runRequest{}, driver.Chunk{}, driver.Event{}, tree.Entry{}, driver.Stats{}} {
 		describe(&layout, reflect.TypeOf(v))
 	}
 	for m := range reflect.TypeFor[driver.Guest]().Methods() {
@@ -294,7 +294,7 @@ func TestTheLayoutBelongsToTheVersion(t *testing.T) {
 		describe(&layout, m.Type.Out(0))
 	}
 	fmt.Fprint(&layout, classes, opRun, opAccept)
-	assert.Equal(t, "1 556994e70cb3", fmt.Sprintf("%d %.6x", Version, sha256.Sum256([]byte(layout.String()))),
+	assert.Equal(t, "1 bff2323d1b9e", fmt.Sprintf("%d %.6x", Version, sha256.Sum256([]byte(layout.String()))),
 		"if that version was released, raise Version; then update this test")
 }
 

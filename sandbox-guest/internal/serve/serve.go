@@ -63,17 +63,19 @@ type Guest struct {
 	runner  *proc.Runner
 	driver  driver.Guest
 	claimed bool // the client that it waits for has come
+	terms   *terms
 
-	idleMu sync.Mutex
-	busy   int
-	idle   *time.Timer
+	idleMu      sync.Mutex
+	busy        int
+	idle        *time.Timer
+	idleTimeout time.Duration
 }
 
 // New returns a guest that has no Setup yet. Prepare may be nil if
 // [Guest.Configure] is called before any client comes.
 func New(prepare func(*wire.Setup) (Place, error)) *Guest {
 	g := &Guest{prepare: prepare, ended: make(chan ending, 1)}
-	g.server.Admit = g.admit
+	g.server.Admit, g.server.Settle = g.admit, g.settle
 	time.AfterFunc(abandonAfter, g.abandon)
 	return g
 }
@@ -122,10 +124,7 @@ func (g *Guest) Configure(setup *wire.Setup, place Place) error {
 	if setup.TTL > 0 {
 		time.AfterFunc(setup.TTL, func() { g.Stop(Expired, "its TTL has passed") })
 	}
-	if setup.IdleTimeout > 0 {
-		g.idle = time.AfterFunc(setup.IdleTimeout, func() { g.Stop(Stopped, "it was idle for "+setup.IdleTimeout.String()) })
-		g.idle.Stop() // until the first client has come
-	}
+	g.setIdle(setup.IdleTimeout)
 	return g.guardMounts(info.Mounts)
 }
 
@@ -146,7 +145,9 @@ func (g *Guest) admit(hello wire.Hello) (wire.Service, error) {
 	}
 	g.addBusy(0)
 	service := wire.Service{Guest: g.driver, Info: g.setup.Info, Busy: g.addBusy}
-	if g.setup.Info.Keep {
+	if hello.Owner && g.terms != nil && g.terms.unowned != nil {
+		service.Done = g.own()
+	} else if g.setup.Info.Keep {
 		g.claimed = true
 	} else if hello.Owner && !g.claimed {
 		g.claimed, service.Done = true, func() { g.Stop(Stopped, "the program that created it has gone") }
@@ -156,13 +157,13 @@ func (g *Guest) admit(hello wire.Hello) (wire.Service, error) {
 
 // addBusy counts calls and detached processes. The idle clock runs while there are none.
 func (g *Guest) addBusy(delta int) {
-	if g.idle == nil {
-		return
-	}
 	g.idleMu.Lock()
 	defer g.idleMu.Unlock()
-	if g.busy += delta; g.busy == 0 {
-		g.idle.Reset(g.setup.IdleTimeout)
+	if g.busy += delta; g.idle == nil {
+		return
+	}
+	if g.busy == 0 {
+		g.idle.Reset(g.idleTimeout)
 	} else {
 		g.idle.Stop()
 	}
