@@ -42,6 +42,9 @@ type instance struct {
 	// unowned runs while a sandbox made with "attach" waits for its owner.
 	unowned *time.Timer
 	owners  atomic.Int64
+	// deadline supersedes the record's, and expiry waits for it.
+	deadline atomic.Pointer[time.Time]
+	expiry   *time.Timer
 
 	link *link // guarded by the gate; nil while a kept sandbox is not in use
 }
@@ -75,8 +78,11 @@ func errNoSandbox(name string) error {
 }
 
 // find returns the box's sandbox, if it has that ID or none is asked for.
-func (b *box) find(id string) (*instance, error) {
-	if b.held == nil || id != "" && id != b.held.ID {
+func (b *box) find(ctx context.Context, id string) (*instance, error) {
+	if err := b.sync(ctx); err != nil {
+		return nil, err
+	}
+	if b.held == nil || id != "" && id != b.held.ID || passed(b.held.expires()) {
 		return nil, errNoSandbox(b.name)
 	}
 	return b.held, nil
@@ -88,7 +94,11 @@ func (b *box) hold(r record, keep bool) {
 	in.ctx, in.stop = context.WithCancel(b.tenant.server.ctx)
 	in.wire.Admit = func(hello wire.Hello) (wire.Service, error) { return b.tenant.admit(in, hello) }
 	b.held = in
+	b.arm(r.Expires)
 }
+
+// tied reports whether the sandbox ends with the connection that made it.
+func (in *instance) tied() bool { return !in.keep && !in.Scratch }
 
 func (b *box) connect(sb driver.Sandbox) {
 	l := &link{Sandbox: sb, view: b.tenant.outward(b.held.record, sb.Info()), close: sync.OnceValue(sb.Close)}
@@ -101,20 +111,21 @@ func (b *box) connect(sb driver.Sandbox) {
 	b.held.link = l
 }
 
-// rest closes a connection that nothing needs. A temporary sandbox would end with its own.
+// rest closes a connection that nothing needs.
 func (in *instance) rest() {
-	if l := in.link; l != nil && in.keep && l.refs.Load() == 1 && !l.paused.Load() && !l.checkedWithin(linkRest) {
+	if l := in.link; l != nil && !in.tied() && l.refs.Load() == 1 && !l.paused.Load() && !l.checkedWithin(linkRest) {
 		in.link = nil
 		l.release()
 	}
 }
 
-// forget empties the box. That destroys a temporary sandbox, and no other.
+// forget empties the box. That destroys a sandbox that is tied to it, and no other.
 func (b *box) forget() error {
 	in := b.held
 	if in == nil {
 		return nil
 	}
+	b.arm(time.Time{})
 	b.held = nil
 	defer b.tenant.sandboxes.give(1)
 	if in.stop(); in.unowned != nil {
@@ -133,7 +144,9 @@ func (b *box) forget() error {
 
 func (b *box) create(ctx context.Context, spec driver.Spec, r record) error {
 	t := b.tenant
-	// The backend decides whether a name is taken, as its sandbox may have ended.
+	if err := b.vacate(ctx, r); err != nil {
+		return err
+	}
 	if b.held != nil {
 		t.sandboxes.used.Add(1)
 	} else if t.sandboxes.take(1) != nil {
@@ -142,7 +155,7 @@ func (b *box) create(ctx context.Context, spec driver.Spec, r record) error {
 			return err
 		}
 	}
-	sb, err := t.server.backend.Create(ctx, spec)
+	sb, err := b.make(ctx, spec, &r)
 	if err != nil {
 		t.sandboxes.give(1)
 		return t.reword(r, err)
@@ -153,10 +166,47 @@ func (b *box) create(ctx context.Context, spec driver.Spec, r record) error {
 	return nil
 }
 
+// vacate makes sure that the name is free, unless the backend will: its sandbox
+// may have ended.
+func (b *box) vacate(ctx context.Context, r record) error {
+	t := b.tenant
+	if err := b.sync(ctx); err != nil {
+		return err
+	}
+	if in := b.held; in == nil || !r.Loose && !in.Loose && !t.server.opts.Replicated && !passed(in.expires()) {
+		return nil
+	}
+	snap, err := t.survey(ctx)
+	if err != nil {
+		return err
+	}
+	if b.review(ctx, snap.tenants[t.name][b.name], true); b.held != nil {
+		return errTaken(b.name)
+	}
+	return nil
+}
+
+// make gives a name only to a sandbox that is ready, so no crash leaves one blocked.
+func (b *box) make(ctx context.Context, spec driver.Spec, r *record) (sb driver.Sandbox, err error) {
+	t, s := b.tenant, b.tenant.server
+	if r.Loose {
+		sb, err = s.takeLoose(ctx, spec, r)
+	} else {
+		sb, err = s.backend.Create(ctx, spec)
+	}
+	if err != nil || !r.Loose && !s.opts.Replicated {
+		return sb, err
+	}
+	if err := t.bind(ctx, *r); err != nil {
+		return nil, errors.Join(err, discard(ctx, sb))
+	}
+	return sb, nil
+}
+
 // open connects anew, which starts a kept sandbox that has stopped.
 func (b *box) open(ctx context.Context, secrets []driver.Mount) error {
 	t, in := b.tenant, b.held
-	sb, err := t.server.backend.Open(ctx, t.backendName(b.name), secrets)
+	sb, err := t.server.backend.Open(ctx, t.place(in.record), secrets)
 	if err != nil {
 		// For a kept one, what is missing may be only a mount's source.
 		if errors.Is(err, fs.ErrNotExist) && !in.keep {
@@ -167,8 +217,15 @@ func (b *box) open(ctx context.Context, secrets []driver.Mount) error {
 	switch r, ours := t.server.recordOf(sb.Info()); {
 	case !ours || r.ID != in.ID:
 		return errors.Join(errNoSandbox(b.name), sb.Close(), b.forget())
-	case !in.keep && in.link != nil:
+	case in.tied() && in.link != nil:
 		return errors.Join(driver.Errorf(driver.ErrUnavailable, "the daemon has lost contact with sandbox %q", b.name), sb.Close())
+	case in.Scratch:
+		// The backend may have started again what had ended.
+		if err := wire.Settle(ctx, sb, nil); errors.Is(err, fs.ErrNotExist) {
+			return errors.Join(errNoSandbox(b.name), sb.Close(), b.destroy(ctx, reasonStopped))
+		} else if err != nil {
+			return errors.Join(err, sb.Close())
+		}
 	}
 	b.connect(sb)
 	return nil
@@ -179,9 +236,10 @@ func (b *box) destroy(ctx context.Context, reason string) error {
 	// Half of a deletion is worse than all of it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backendWait)
 	defer cancel()
-	err := t.server.backend.Destroy(ctx, t.backendName(b.name))
+	err := t.server.backend.Destroy(ctx, t.place(in.record))
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		t.server.audit.log("destroy", t.name, b.name, slog.String("id", in.ID), slog.String("reason", reason))
+		t.unbind(ctx, in.record)
 		_ = b.forget() // it is gone already
 	}
 	return t.reword(in.record, err)

@@ -147,6 +147,9 @@ func (c *call) once(handle func(*call) error, cancel func()) error {
 		t, fresh := keys.claim(c.key, cancel)
 		if fresh {
 			defer keys.finish(t)
+			if c.server.opts.Replicated {
+				return c.performShared(t, handle)
+			}
 			c.perform(t, handle)
 			return nil
 		}

@@ -27,6 +27,8 @@ type view struct {
 	session, key string
 	// check makes Open find out whether the sandbox still runs, however lately it did.
 	check bool
+	// movable makes the TTL of a new sandbox a deadline that setDeadline can move.
+	movable bool
 }
 
 var _ driver.Provider = (*view)(nil)
@@ -38,7 +40,7 @@ func (v *view) Create(ctx context.Context, spec driver.Spec) (sb driver.Sandbox,
 			return err
 		}
 		in := b.held
-		if v.attach {
+		if v.attach && !in.Scratch { // else its guest waits for the owner
 			in.unowned = time.AfterFunc(v.server.opts.Limits.Owner, func() { v.abandon(in, "no owner came") })
 		}
 		l := v.lease(in)
@@ -50,6 +52,10 @@ func (v *view) Create(ctx context.Context, spec driver.Spec) (sb driver.Sandbox,
 }
 
 func (v *view) Open(ctx context.Context, name string, secrets []driver.Mount) (driver.Sandbox, error) {
+	return v.open(ctx, name, secrets)
+}
+
+func (v *view) open(ctx context.Context, name string, secrets []driver.Mount) (*lease, error) {
 	l, err := v.join(ctx, name, secrets, nil)
 	// The check is made outside the gate, where a frozen guest holds up no DELETE.
 	if err == nil && !l.alive(ctx) {
@@ -62,7 +68,7 @@ func (v *view) Open(ctx context.Context, name string, secrets []driver.Mount) (d
 // join leases a connection other than dead.
 func (v *view) join(ctx context.Context, name string, secrets []driver.Mount, dead *link) (l *lease, err error) {
 	err = v.with(ctx, name, func(b *box) error {
-		in, err := b.find(v.id)
+		in, err := b.find(ctx, v.id)
 		if err == nil && (in.link == nil || in.link == dead) {
 			err = b.open(ctx, secrets)
 		}
@@ -84,7 +90,9 @@ func (v *view) List(ctx context.Context) (infos []driver.Info, err error) {
 
 func (v *view) Destroy(ctx context.Context, name string) error {
 	return v.with(ctx, name, func(b *box) error {
-		if in, err := b.find(v.id); err != nil || v.key != "" && v.key != in.Key {
+		if in, err := b.find(ctx, v.id); err != nil {
+			return err
+		} else if v.key != "" && v.key != in.Key {
 			return errNoSandbox(name)
 		}
 		return b.destroy(ctx, "asked by "+v.remote)
@@ -131,6 +139,9 @@ func (l *lease) alive(ctx context.Context) bool {
 
 func (l *lease) Info() driver.Info {
 	info := l.link.view.Info
+	if !l.instance.Fixed {
+		info.Expires = l.instance.expires()
+	}
 	if info.State = driver.StateRunning; l.link.paused.Load() {
 		info.State = driver.StatePaused
 	}
@@ -140,6 +151,9 @@ func (l *lease) Info() driver.Info {
 func (l *lease) reword(err error) error { return l.view.reword(l.instance.record, err) }
 
 func (l *lease) Pause(ctx context.Context) error {
+	if l.view.server.opts.Replicated {
+		return driver.Errorf(errors.ErrUnsupported, "a daemon with replicas cannot pause a sandbox: the others would take it for dead")
+	}
 	// A check that met the freeze halfway would take it for death.
 	was := l.link.paused.Swap(true)
 	err := l.link.Pause(ctx)
@@ -198,8 +212,7 @@ func (l *lease) Run(ctx context.Context, cmd driver.Cmd) (driver.Exit, error) {
 	err := l.command(ctx, func() (err error) {
 		number := l.auditCommand("run", cmd)
 		exit, err = l.Guest.Run(ctx, cmd)
-		outcome := l.view.server.metrics.ran(exit, err)
-		l.audit("exit", number, slog.String("outcome", outcome), slog.Int("code", exit.ExitCode), slog.Duration("duration", exit.Duration))
+		l.auditExit(number, exit, err)
 		return err
 	})
 	return exit, err
@@ -218,8 +231,17 @@ func (l *lease) Detach(ctx context.Context, cmd driver.Cmd) (info driver.Process
 }
 
 func (l *lease) Control(ctx context.Context, req driver.Control) (driver.ProcessInfo, error) {
+	l.auditControl(req)
+	return l.Guest.Control(ctx, req)
+}
+
+func (l *lease) auditExit(number slog.Attr, exit driver.Exit, err error) {
+	outcome := l.view.server.metrics.ran(exit, err)
+	l.audit("exit", number, slog.String("outcome", outcome), slog.Int("code", exit.ExitCode), slog.Duration("duration", exit.Duration))
+}
+
+func (l *lease) auditControl(req driver.Control) {
 	if req.Op == driver.ControlRestart {
 		l.audit("restart", slog.String("process", l.view.server.audit.text(req.Process)))
 	}
-	return l.Guest.Control(ctx, req)
 }

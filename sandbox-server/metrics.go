@@ -21,6 +21,7 @@ type metrics struct {
 	commands       *prometheus.CounterVec
 	commandSeconds prometheus.Histogram
 	sessions       prometheus.Gauge
+	claims         *prometheus.CounterVec
 }
 
 func newMetrics(s *Server) *metrics {
@@ -37,6 +38,12 @@ func newMetrics(s *Server) *metrics {
 	}
 	total("sandboxes", "Sandboxes, stopped ones too.", func(t *tenant) *quota { return &t.sandboxes })
 	total("commands_running", "Foreground commands under way.", func(t *tenant) *quota { return &t.commands })
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "pool_warm", Help: "Sandboxes that wait in the pool."}, func() float64 {
+		if s.pool == nil {
+			return 0
+		}
+		return float64(s.pool.Warm())
+	})
 	buckets := prometheus.ExponentialBuckets(0.001, 4, 11)
 	return &metrics{
 		handler:        promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}),
@@ -44,8 +51,17 @@ func newMetrics(s *Server) *metrics {
 		requestSeconds: add.NewHistogramVec(prometheus.HistogramOpts{Name: "request_seconds", Help: "Time to answer an HTTP request.", Buckets: buckets}, []string{"route"}),
 		commands:       add.NewCounterVec(prometheus.CounterOpts{Name: "commands_total", Help: "Commands, by how they ended."}, []string{"outcome"}),
 		commandSeconds: add.NewHistogram(prometheus.HistogramOpts{Name: "command_seconds", Help: "Time that a foreground command ran.", Buckets: buckets}),
+		claims:         add.NewCounterVec(prometheus.CounterOpts{Name: "pool_claims_total", Help: "Creates that the pool fits, by whether it had a sandbox."}, []string{"outcome"}),
 		sessions:       add.NewGauge(prometheus.GaugeOpts{Name: "wire_sessions", Help: "Wire sessions, connected or within their grace."}),
 	}
+}
+
+func (m *metrics) claimed(warm bool) {
+	outcome := "empty"
+	if warm {
+		outcome = "warm"
+	}
+	m.claims.WithLabelValues(outcome).Inc()
 }
 
 // ran counts a command, and returns its outcome: ok, failed, or an error's code.

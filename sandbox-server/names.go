@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -24,7 +23,7 @@ const (
 )
 
 // A record says whose a backend's sandbox is, and what its tenant calls things.
-// It is stored in that sandbox's label.
+// It is stored in that sandbox's label, and a row in a table supersedes that.
 type record struct {
 	Format  int      `json:"format"`
 	Tenant  string   `json:"tenant"`
@@ -34,6 +33,31 @@ type record struct {
 	Session string   `json:"session,omitempty"`
 	Image   string   `json:"image,omitempty"`
 	Volumes []string `json:"volumes,omitempty"`
+	// Owned is whether it was made with "attach", and Secrets whether with any.
+	Owned   bool `json:"owned,omitempty"`
+	Secrets bool `json:"secrets,omitempty"`
+	// Fixed means that the backend has its TTL. Otherwise the server keeps Expires.
+	Fixed   bool      `json:"fixed,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+
+	// The rest is for a [loose] sandbox, whose label has only an ID and its Maker.
+	Loose bool   `json:"loose,omitempty"`
+	Maker string `json:"maker,omitempty"`
+	// Scratch is a temporary one that the backend keeps, so that it outlives its maker.
+	Scratch bool              `json:"scratch,omitempty"`
+	Created time.Time         `json:"created,omitzero"`
+	Labels  map[string]string `json:"labels,omitempty"`
+}
+
+// describe puts in info what the record knows better.
+func (r record) describe(info driver.Info) driver.Info {
+	if r.Loose {
+		info.Keep, info.Created, info.Labels = false, r.Created, r.Labels
+	}
+	if !r.Fixed {
+		info.Expires = r.Expires
+	}
+	return info
 }
 
 // digest is 128 bits of a hash, which no tenant can steer to another's.
@@ -46,8 +70,16 @@ func digest(parts ...string) string {
 }
 
 // backendName is the backend's name for one of a tenant's sandboxes or volumes.
-func (t *tenant) backendName(name string) string {
-	return "sd-" + digest(t.server.opts.Realm, t.name, name)
+func (t *tenant) backendName(name string) string { return "sd-" + t.rowKey(name) }
+
+func (t *tenant) rowKey(name string) string { return digest(t.server.opts.Realm, t.name, name) }
+
+// place is the backend's name for the sandbox of a record.
+func (t *tenant) place(r record) string {
+	if r.Loose {
+		return t.server.looseName(r.ID)
+	}
+	return t.backendName(r.Name)
 }
 
 var (
@@ -71,18 +103,27 @@ func sessionName(session string) (string, error) {
 
 // inward turns a tenant's spec into the backend's.
 func (v *view) inward(spec driver.Spec) (driver.Spec, record) {
-	t := v.tenant
+	t, s := v.tenant, v.server
 	r := record{Format: recordFormat, Tenant: t.name, Name: spec.Name, ID: rand.Text(), Key: v.key, Session: v.session, Image: spec.Image}
 	spec.Name = t.backendName(spec.Name)
-	spec.Image = cmp.Or(t.server.opts.Policy.NamedImages[spec.Image], spec.Image)
+	spec.Image = s.opts.Policy.backendImage(spec.Image)
 	spec.Mounts = slices.Clone(spec.Mounts)
 	for i, m := range spec.Mounts {
+		r.Secrets = r.Secrets || m.Kind == driver.MountSecret
 		if m.Kind == driver.MountVolume {
 			r.Volumes = append(r.Volumes, m.Source)
 			spec.Mounts[i].Source = t.backendName(m.Source)
 		}
 	}
-	text, _ := json.Marshal(r) // strings and a number cannot fail
+	r.Owned, r.Loose = v.attach, !spec.Keep && (s.opts.Replicated || s.fitsPool(spec))
+	if r.Fixed = spec.TTL > 0 && !r.Loose && !v.movable; spec.TTL > 0 && !r.Fixed {
+		r.Expires, spec.TTL = time.Now().Round(0).Add(spec.TTL), 0
+	}
+	if r.Loose {
+		r.Scratch, r.Labels = s.opts.Replicated, spec.Labels
+		return spec, r
+	}
+	text, _ := json.Marshal(r) // only a year past 9999 fails, and no Duration leads there
 	labels := map[string]string{}
 	maps.Copy(labels, spec.Labels)
 	labels[recordLabel], spec.Labels = string(text), labels
@@ -91,6 +132,8 @@ func (v *view) inward(spec driver.Spec) (driver.Spec, record) {
 
 // outward turns a backend's description into the tenant's.
 func (t *tenant) outward(r record, info driver.Info) httpapi.Sandbox {
+	info = r.describe(info)
+	info.Capabilities.Pause = info.Capabilities.Pause && !t.server.opts.Replicated
 	info.Name, info.Image = r.Name, cmp.Or(r.Image, info.Image)
 	info.Labels, info.Mounts = maps.Clone(info.Labels), slices.Clone(info.Mounts)
 	if delete(info.Labels, recordLabel); len(info.Labels) == 0 {
@@ -113,7 +156,7 @@ func (t *tenant) reword(r record, err error) error {
 	if err == nil {
 		return nil
 	}
-	pairs := []string{t.backendName(r.Name), r.Name}
+	pairs := []string{t.place(r), r.Name}
 	for _, name := range r.Volumes {
 		pairs = append(pairs, t.backendName(name), name)
 	}
@@ -129,31 +172,9 @@ func (s *Server) recordOf(info driver.Info) (r record, ours bool) {
 	if json.Unmarshal([]byte(info.Labels[recordLabel]), &r) != nil || r.Format != recordFormat {
 		return r, false
 	}
+	if r.Loose {
+		return r, s.looseName(r.ID) == info.Name
+	}
 	t := s.tenants[r.Tenant]
 	return r, t != nil && t.backendName(r.Name) == info.Name
-}
-
-// A snapshot is this server's sandboxes as the backend listed them.
-type snapshot struct {
-	began   time.Time
-	tenants map[string]map[string]listed // by tenant, then by name
-}
-
-type listed struct {
-	record record
-	info   driver.Info
-}
-
-func (s *Server) survey(ctx context.Context) (snapshot, error) {
-	snap := snapshot{began: time.Now(), tenants: map[string]map[string]listed{}}
-	list, err := s.backend.List(ctx)
-	for _, info := range list {
-		if r, ours := s.recordOf(info); ours {
-			if snap.tenants[r.Tenant] == nil {
-				snap.tenants[r.Tenant] = map[string]listed{}
-			}
-			snap.tenants[r.Tenant][r.Name] = listed{r, info}
-		}
-	}
-	return snap, err
 }

@@ -16,6 +16,16 @@ type Options struct {
 	// Realm tells this server's sandboxes from those of another on the same backend.
 	Realm string
 
+	// Store defaults to memory, where a restart forgets the deadlines that were moved.
+	Store Store
+	// Replicated says that other servers have the same backend, Store, Realm and
+	// Tenants. Any of them then serves any sandbox, and none takes a sandbox or
+	// a wire session with it when it ends.
+	Replicated bool
+	// Pool is how many temporary sandboxes this server keeps warm. They go to
+	// requests that set nothing but a name, labels, variables and a lifetime.
+	Pool int
+
 	Policy Policy
 	Git    GitPolicy
 	Limits Limits
@@ -59,6 +69,15 @@ func (o *Options) prepare() error {
 	l, d := o.Limits, DefaultLimits()
 	if min(l.Sandboxes, l.Commands, l.Requests, l.Streams) < 0 || min(l.Body, l.Upload) < 0 || min(l.Stall, l.Grace, l.Owner, l.Idle) < 0 {
 		return invalid("a limit cannot be negative")
+	}
+	if o.Pool < 0 {
+		return invalid("the size of the pool cannot be negative")
+	}
+	if o.Store == nil {
+		if o.Replicated {
+			return invalid("replicas need a Store that they share")
+		}
+		o.Store = newMemoryStore()
 	}
 	o.Limits = Limits{
 		Sandboxes: cmp.Or(l.Sandboxes, d.Sandboxes), Commands: cmp.Or(l.Commands, d.Commands), Requests: cmp.Or(l.Requests, d.Requests),

@@ -108,6 +108,8 @@ func bound[T int64 | float64](asked *T, most T, flag, unit string) error {
 	return nil
 }
 
+func (p *Policy) backendImage(image string) string { return cmp.Or(p.NamedImages[image], image) }
+
 func (p *Policy) allowsImage(image string) bool {
 	return image == p.Image || p.NamedImages[image] != "" || slices.ContainsFunc(p.Images, func(pattern string) bool {
 		matched, _ := path.Match(pattern, image)

@@ -84,6 +84,6 @@ func TestThePolicyKnowsEveryFieldOfASpec(t *testing.T) {
 		fields = append(fields, f.Name)
 	}
 	assert.Equal(t, []string{
-		"Name", "Keep", "TTL", "IdleTimeout", "Labels", "Image", "Platform", "Workspace", "User", "Env", "Mounts", "Network", "Limits", "Isolation", "Progress",
+		"Name", "Keep", "Scratch", "TTL", "IdleTimeout", "Labels", "Image", "Platform", "Workspace", "User", "Env", "Mounts", "Network", "Limits", "Isolation", "Progress",
 	}, fields)
 }

@@ -8,12 +8,13 @@
 //	defer s.Close()
 //	err = http.Serve(listener, s)
 //
-// A server stores nothing: what it knows of a sandbox is in that sandbox's name
-// and labels on the backend.
+// What a server knows of a sandbox is in that sandbox's name and labels on the
+// backend, and in a [Store]. Replicas that share both can stand in for each other.
 package server
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,6 +25,7 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/pool"
 )
 
 // sweepEvery is how often ended sandboxes are deleted and unused connections closed.
@@ -39,6 +41,17 @@ type Server struct {
 	mux     *http.ServeMux
 	metrics *metrics
 	audit   *auditor
+
+	pool     *pool.Pool[loose] // nil without Options.Pool
+	warmSpec driver.Spec
+
+	id                  string // of this run, among the replicas
+	records, ownRecords table[record]
+	keys                table[sharedKey]
+	replicas            table[time.Time]
+	lastBeat            row[time.Time]
+	stopBeating         func()
+	keysSwept           time.Time
 
 	ctx      context.Context // ends when Close begins
 	stop     context.CancelFunc
@@ -57,15 +70,30 @@ func New(ctx context.Context, p *sandbox.Provider, opts Options) (*Server, error
 	if err := s.addTenants(); err != nil {
 		return nil, err
 	}
+	s.id, s.stopBeating = digest(rand.Text()), func() {}
+	s.records, s.ownRecords = newTable[record](s, opts.Store, "sandboxes"), newTable[record](s, newMemoryStore(), "sandboxes")
+	s.keys, s.replicas = newTable[sharedKey](s, opts.Store, "keys"), newTable[time.Time](s, opts.Store, "replicas")
 	s.metrics = newMetrics(s)
 	s.mux = s.newMux()
 	s.ctx, s.stop = context.WithCancel(context.Background())
+	if err := s.start(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Server) start(ctx context.Context) error {
+	if s.opts.Replicated {
+		if err := s.beat(ctx); err != nil {
+			return err
+		}
+		s.stopBeating = s.keepBeating()
+	}
 	if err := s.sweep(ctx); err != nil {
-		s.stop()
-		return nil, fmt.Errorf("list the backend's sandboxes: %w", err)
+		return fmt.Errorf("list the backend's sandboxes: %w", err)
 	}
 	s.sweeper.Go(s.keepSweeping)
-	return s, nil
+	return s.startPool()
 }
 
 func (s *Server) keepSweeping() {
@@ -91,6 +119,13 @@ func (s *Server) sweep(ctx context.Context) error {
 	for _, t := range s.tenants {
 		t.reconcile(ctx, snap, sandbox.PruneLimit)
 		t.keys.expire()
+		t.trimKeys(ctx)
+	}
+	if err = s.sweepOrphans(ctx, snap.unnamed); s.opts.Replicated {
+		err = errors.Join(err, s.sweepReplicas(ctx))
+	}
+	if err != nil && s.ctx.Err() == nil {
+		s.opts.Log.Warn("cannot sweep what is left over", "error", err)
 	}
 	return nil
 }
@@ -120,17 +155,22 @@ func (s *Server) Shutdown(ctx context.Context) error {
 }
 
 // Close ends every command and wire session, and destroys the temporary
-// sandboxes. Kept ones go on running.
+// sandboxes. Kept ones go on running. A replica destroys only its pool, and the
+// wire sessions that it relayed go on through another.
 func (s *Server) Close() error {
 	s.draining.Store(true)
 	s.stop()
 	s.sweeper.Wait()
+	defer s.stopBeating()
 	var (
 		wg    sync.WaitGroup
 		mu    sync.Mutex
 		errs  []error
 		slots = make(chan struct{}, 32)
 	)
+	if s.pool != nil {
+		errs = append(errs, s.pool.Close())
+	}
 	for _, t := range s.tenants {
 		for _, name := range t.names() {
 			slots <- struct{}{}

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
@@ -24,6 +23,7 @@ type tenant struct {
 	server *Server
 	name   string
 	keys   keyring
+	shared sharedKeys
 
 	sandboxes, commands, requests, streams, greetings, memory, clones quota
 
@@ -82,13 +82,21 @@ func (t *tenant) with(ctx context.Context, name string, fn func(*box) error) err
 	return fn(b)
 }
 
-// refresh reconciles with a new snapshot.
-func (t *tenant) refresh(ctx context.Context, limit int) (map[string]listed, driver.PruneReport, error) {
+// survey keeps the backend's error from the tenant, as it may be about anyone's sandbox.
+func (t *tenant) survey(ctx context.Context) (snapshot, error) {
 	snap, err := t.server.survey(ctx)
 	if err != nil {
-		// The backend's error may be about anyone's sandbox.
 		t.server.opts.Log.Warn("cannot list the backend's sandboxes", "error", err)
-		return nil, driver.PruneReport{}, driver.Errorf(driver.ErrUnavailable, "the backend cannot list its sandboxes: the daemon's log has the cause")
+		return snap, driver.Errorf(driver.ErrUnavailable, "the backend cannot list its sandboxes: the daemon's log has the cause")
+	}
+	return snap, nil
+}
+
+// refresh reconciles with a new snapshot.
+func (t *tenant) refresh(ctx context.Context, limit int) (map[string]listed, driver.PruneReport, error) {
+	snap, err := t.survey(ctx)
+	if err != nil {
+		return nil, driver.PruneReport{}, err
 	}
 	return snap.tenants[t.name], t.reconcile(ctx, snap, limit), nil
 }
@@ -115,13 +123,7 @@ func (t *tenant) reconcile(ctx context.Context, snap snapshot, limit int) driver
 		l, exists := found[name]
 		item, removed := driver.PruneItem{Name: name, Reason: "it is in use"}, false
 		_ = t.with(ifFree, name, func(b *box) error {
-			if b.held != nil && b.held.since.After(snap.began) {
-				return nil
-			}
-			if b.held != nil && b.held.ID != l.record.ID {
-				_ = b.forget() // it is gone already
-			}
-			if exists {
+			if b.held == nil || !b.held.since.After(snap.began) {
 				item.Reason, removed = b.review(ctx, l, len(report.Removed) < limit && ctx.Err() == nil)
 			}
 			return nil
@@ -135,8 +137,15 @@ func (t *tenant) reconcile(ctx context.Context, snap snapshot, limit int) driver
 	return report
 }
 
-// review takes note of a listed sandbox, and destroys it if it has ended.
+// review takes note of what was listed under the box's name, which may be
+// nothing, and destroys it if it has ended.
 func (b *box) review(ctx context.Context, l listed, mayDestroy bool) (reason string, destroyed bool) {
+	if b.held != nil && b.held.ID != l.record.ID {
+		_ = b.forget() // it is gone already
+	}
+	if l.record.ID == "" {
+		return "", false
+	}
 	if b.held == nil {
 		b.tenant.sandboxes.used.Add(1)
 		b.hold(l.record, l.info.Keep)
@@ -146,15 +155,22 @@ func (b *box) review(ctx context.Context, l listed, mayDestroy bool) (reason str
 		link.paused.Store(false)
 		link.checked.Store(nil)
 	}
-	switch b.held.rest(); {
-	case !l.info.Expires.IsZero() && time.Now().After(l.info.Expires):
-		reason = "its TTL has passed"
+	// Another replica may have moved the deadline since, or given the name away.
+	in := b.held
+	if passed(l.info.Expires) || !in.expires().Equal(l.record.Expires) || !l.info.Keep && l.info.State == driver.StateStopped {
+		if err := b.sync(ctx); err != nil || b.held != in {
+			return "it is changing", false
+		}
+	}
+	switch in.rest(); {
+	case passed(in.expires()) || in.Fixed && passed(l.info.Expires):
+		reason = reasonExpired
 	case l.info.State != driver.StateStopped:
 		return "it is " + string(l.info.State), false
 	case l.info.Keep:
 		return "it is kept", false
 	default:
-		reason = "it is temporary and has stopped"
+		reason = reasonStopped
 	}
 	if !mayDestroy {
 		return "this sweep has reached its limit", false

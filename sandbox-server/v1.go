@@ -97,9 +97,9 @@ func (c *call) inspect() error {
 	}
 	reply := c.view.outward(l.record, l.info)
 	err = c.view.with(c.ctx, c.name(), func(b *box) error {
-		if in, err := b.find(reply.ID); err == nil && in.link != nil && l.info.State != driver.StateStopped {
+		if in, err := b.find(c.ctx, reply.ID); err == nil && in.link != nil && l.info.State != driver.StateStopped {
 			reply = in.link.view
-			reply.State = l.info.State
+			reply.State, reply.Expires = l.info.State, l.info.Expires
 		}
 		return nil
 	})
@@ -116,6 +116,11 @@ func (c *call) destroy() error {
 		}
 		if err := c.view.keys.withdraw(c.ctx, key); err != nil {
 			return err
+		}
+		if c.server.opts.Replicated {
+			if err := c.view.withdrawShared(c.ctx, key); err != nil {
+				return err
+			}
 		}
 		c.view.key = digest(key)
 	}

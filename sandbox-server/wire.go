@@ -16,7 +16,7 @@ import (
 func (c *call) wire() error {
 	var in *instance
 	err := c.view.with(c.ctx, c.name(), func(b *box) (err error) {
-		in, err = b.find(c.view.id)
+		in, err = b.find(c.ctx, c.view.id)
 		return err
 	})
 	if err != nil {
@@ -32,23 +32,34 @@ func (c *call) wire() error {
 		return nil // Accept has answered
 	}
 	conn := httpapi.Stream(ws, websocket.MessageBinary)
+	if c.server.opts.Replicated {
+		c.relay(in, conn)
+		return nil
+	}
 	defer context.AfterFunc(c.ctx, func() { conn.Close() })()
 	_ = in.wire.Serve(conn) // its error has gone to the client
 	return nil
 }
 
-// admit decides on a new wire session.
+// checkHello decides on a new wire session.
+func (t *tenant) checkHello(in *instance, hello wire.Hello) error {
+	switch most := t.server.opts.Limits.Grace; {
+	case t.server.draining.Load():
+		return errDraining
+	case hello.Grace > most:
+		return refuse("--max-grace", "a grace of more than %v", most)
+	case hello.Grace < 0:
+		return invalid("the grace cannot be negative")
+	case hello.Owner && !in.keep && (!in.Owned || in.tied() && in.unowned == nil):
+		return invalid("only a sandbox made with attach can have an owner")
+	}
+	return nil
+}
+
 func (t *tenant) admit(in *instance, hello wire.Hello) (wire.Service, error) {
 	s, owner := t.server, hello.Owner && !in.keep
-	switch most := s.opts.Limits.Grace; {
-	case s.draining.Load():
-		return wire.Service{}, errDraining
-	case hello.Grace > most:
-		return wire.Service{}, refuse("--max-grace", "a grace of more than %v", most)
-	case hello.Grace < 0:
-		return wire.Service{}, invalid("the grace cannot be negative")
-	case owner && in.unowned == nil:
-		return wire.Service{}, invalid("only a sandbox made with attach can have an owner")
+	if err := t.checkHello(in, hello); err != nil {
+		return wire.Service{}, err
 	}
 	if err := t.requests.take(1); err != nil {
 		return wire.Service{}, err

@@ -58,9 +58,11 @@ func (s *size) Set(text string) error {
 
 func (c *config) flags() *flag.FlagSet {
 	f := flag.NewFlagSet("sandboxd", flag.ContinueOnError)
-	f.StringVar(&c.base, "base", "", "the `directory` that holds local sandboxes")
+	f.StringVar(&c.base, "base", "", "the `directory` that holds local sandboxes, and the daemon's records")
 	f.StringVar(&c.backend, "backend", "local:", "the backend's `URL`, of: "+strings.Join(sandbox.Schemes(), ", "))
 	f.StringVar(&c.Realm, "realm", "", "a `name` that tells this daemon's sandboxes from another's on the same backend (default the path of --base)")
+	f.IntVar(&c.Pool, "pool", 0, "keep this `number` of sandboxes warm, for requests that leave the image, mounts, network and limits to the daemon")
+	f.BoolVar(&c.Replicated, "replicated", false, "share sandboxes with the other daemons that have this --base and this flag; always so on k8s:")
 	f.StringVar(&c.token, "token", "", "the one tenant's `token`")
 	f.StringVar(&c.tokenFile, "token-file", "", "a `file` with one token, or with a tenant and a token on each line")
 	f.StringVar(&c.host, "host", "127.0.0.1", "the `address` to listen on")
@@ -195,6 +197,7 @@ func (c *config) placeBackend() error {
 	if query.Has("container") || query.Has("instance") {
 		return errors.New("a --backend that attaches to one container or instance would put every tenant in it")
 	}
+	c.Store = server.DirStore(filepath.Join(base, "store"))
 	c.Policy.Isolation = append(c.Policy.Isolation, cmp.Or(sandbox.Isolation(query.Get("isolation")), sandbox.IsolationContainer))
 	if scheme != "local" || query.Has("dir") {
 		c.Realm = cmp.Or(c.Realm, base)
