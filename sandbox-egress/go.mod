@@ -2,6 +2,17 @@ module github.com/sandseam/sandseam/sandbox-egress
 
 go 1.26.0
 
-require github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+require (
+	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+	github.com/stretchr/testify v1.12.1
+	go.uber.org/goleak v1.3.0
+	golang.org/x/net v0.65.0
+	pgregory.net/rapid v1.3.0
+)
+
+require (
+	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	golang.org/x/text v0.45.0 // indirect
+)
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox

@@ -8,61 +8,24 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/sandseam/sandseam/sandbox/netguard"
 )
-
-func networks(texts ...string) (list []netip.Prefix) {
-	for _, text := range texts {
-		list = append(list, netip.MustParsePrefix(text))
-	}
-	return list
-}
-
-var (
-	// privateNetworks are what [GitPolicy.Private] allows.
-	privateNetworks = networks("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "::1/128", "fc00::/7")
-	// specialNetworks hold no public server: link-local, unspecified, reserved and
-	// multicast ranges, tunnels to IPv4, and the clouds' metadata services.
-	specialNetworks = networks("0.0.0.0/8", "169.254.0.0/16", "192.0.0.0/24", "192.88.99.0/24", "198.18.0.0/15", "224.0.0.0/3",
-		"2001::/23", "2002::/16", "168.63.129.16/32", "100.100.100.200/32", "fd00:ec2::/32", "fd20:ce::254/128")
-	globalIPv6 = netip.MustParsePrefix("2000::/3")
-	nat64      = netip.MustParsePrefix("64:ff9b::/96")
-)
-
-func within(list []netip.Prefix, addr netip.Addr) bool {
-	return slices.ContainsFunc(list, func(p netip.Prefix) bool { return p.Contains(addr) })
-}
 
 // allows reports whether git may connect to addr, which host resolved to.
 func (g *GitPolicy) allows(host, port string, addr netip.Addr) bool {
-	if addr = addr.WithZone("").Unmap(); nat64.Contains(addr) {
-		addr = netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
-	}
+	addr = netguard.Canonical(addr)
 	for _, allowed := range g.Hosts {
 		network, _ := netip.ParsePrefix(allowed)
 		if network.Contains(addr) || strings.EqualFold(allowed, host) || strings.EqualFold(allowed, net.JoinHostPort(host, port)) {
 			return true
 		}
 	}
-	switch {
-	case within(specialNetworks, addr):
-		return false
-	case within(privateNetworks, addr) || isOwn(addr):
-		return g.Private
-	}
-	return addr.Is4() || globalIPv6.Contains(addr)
-}
-
-// isOwn reports whether addr is this machine's, where a firewall would not be in the way.
-func isOwn(addr netip.Addr) bool {
-	own, _ := net.InterfaceAddrs()
-	return slices.ContainsFunc(own, func(a net.Addr) bool {
-		network, ok := a.(*net.IPNet)
-		return ok && network.IP.Equal(addr.AsSlice())
-	})
+	class, _ := netguard.Classify(addr)
+	return class == netguard.Public || class == netguard.Private && g.Private
 }
 
 // dial connects to the very addresses that it checked, so a name that changes

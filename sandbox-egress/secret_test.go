@@ -1,0 +1,163 @@
+package egress
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/sandseam/sandseam/sandbox/driver"
+)
+
+var standIn = Placeholder("TOKEN")
+
+func secretWorld(t *testing.T) *world {
+	return newWorld(t, Options{Policy: Policy{Allow: []string{"other.test"}, Secrets: []Secret{{"TOKEN", "\uFEFF" + canary + "\r\n", []string{"api.test"}}}}})
+}
+
+func basic(text string) string { return "Basic " + base64.StdEncoding.EncodeToString([]byte(text)) }
+
+func TestASecretGoesOnlyToItsHosts(t *testing.T) {
+	w := secretWorld(t)
+	var got atomic.Value
+	w.web(func(out http.ResponseWriter, r *http.Request) {
+		got.Store(r.Host + r.URL.RequestURI() + " " + r.Header.Get("Authorization") + r.Header.Get("X-Key"))
+		http.Redirect(out, r, "https://other.test/next", http.StatusFound)
+	})
+	assert.Equal(t, http.StatusFound, w.get("https://api.test/", "Authorization", "Bearer "+standIn).StatusCode)
+	assert.Equal(t, "api.test/ Bearer "+canary, got.Load(), "and the redirect is not followed")
+	w.get("https://API.test./?k="+standIn, "X-Key", standIn)
+	assert.Equal(t, "api.test/?k="+standIn+" "+canary, got.Load())
+	w.get("https://api.test/", "Authorization", basic("git:"+standIn))
+	assert.Equal(t, "api.test/ "+basic("git:"+canary), got.Load())
+	for _, address := range []string{"https://other.test/", "http://other.test/"} {
+		w.get(address, "X-Key", standIn)
+		assert.Equal(t, "other.test/ "+standIn, got.Swap(""))
+	}
+
+	assert.Contains(t, w.get("http://api.test/", "Authorization", basic("git:"+standIn)).body, "the secret TOKEN is never sent over plain HTTP")
+	assert.Contains(t, w.ask(w.tunnel("api.test:443"), "GET / HTTP/1.1\r\nHost: api.test\r\nX-Key: "+standIn).body, "never sent over plain HTTP")
+	assert.Equal(t, http.StatusForbidden, w.get("https://api.test/", "Connection", "Upgrade", "Upgrade", "websocket").StatusCode)
+	req := must(http.NewRequest(http.MethodGet, "https://api.test/", nil))
+	req.Host, req.Header["X-Key"] = "other.test", []string{standIn}
+	assert.Equal(t, http.StatusForbidden, w.read(w.client("socks5").Do(req)).StatusCode) //nolint:bodyclose // read does
+	w.serve(public+":8443", newAuthority(), func(http.ResponseWriter, *http.Request) { got.Store("an impostor") })
+	assert.Contains(t, w.get("https://api.test:8443/", "X-Key", standIn).body, "certificate")
+	assert.Empty(t, got.Load())
+	assert.Contains(t, w.audited(), `"secrets":["TOKEN"]`)
+}
+
+func TestAnEchoIsMasked(t *testing.T) {
+	logged := secretWorld(t)
+	log.SetOutput(logged) // its clean-up looks for the value
+	defer log.SetOutput(os.Stderr)
+	w := secretWorld(t)
+	w.web(func(out http.ResponseWriter, r *http.Request) {
+		key := r.Header.Get("Authorization")
+		control := http.NewResponseController(out)
+		switch r.URL.Path {
+		case "/headers":
+			out.Header().Set("Link", key)
+			out.WriteHeader(http.StatusEarlyHints)
+			out.Header().Set("Trailer", "Last")
+			fmt.Fprint(out, url.QueryEscape(key), string(must(json.Marshal(key))))
+			out.Header().Set("Last", key)
+		case "/slowly":
+			for _, b := range []byte(key) {
+				_, _ = out.Write([]byte{b})
+				_ = control.Flush()
+			}
+		case "/gzip", "/br":
+			out.Header().Set("Content-Encoding", r.URL.Path[1:])
+			z := gzip.NewWriter(out)
+			fmt.Fprint(z, strings.Repeat(key, 50))
+			z.Close()
+		case "/range":
+			http.ServeContent(out, r, "", time.Time{}, strings.NewReader(key))
+		default:
+			conn, _, _ := control.Hijack()
+			defer conn.Close()
+			fmt.Fprint(conn, map[string]string{"/extra": "HTTP/1.1 204 OK\r\n\r\n"}[r.URL.Path], key, "\r\n\r\n")
+		}
+	})
+	for _, key := range []string{standIn, basic(standIn), basic("a:" + standIn), basic("ab:" + standIn), basic("abc:" + standIn)} {
+		for _, path := range []string{"/headers", "/slowly", "/gzip", "/range", "/broken", "/extra", "/br"} {
+			res := w.get("https://api.test"+path, "Authorization", key, "Range", "bytes=5-14", "Accept-Encoding", "br")
+			all := fmt.Sprint(res.Header, res.Trailer, res.body)
+			assertClean(t, all)
+			assert.NotRegexp(t, "N2Yz|ZjNh|LzdmM", all, "in base64")
+			switch path {
+			case "/br":
+				assert.Equal(t, http.StatusBadGateway, res.StatusCode)
+			case "/extra":
+			default:
+				assert.Contains(t, res.body, strings.Repeat("*", len(canary)), path)
+			}
+		}
+	}
+}
+
+func TestMaskingDoesNotDependOnHowABodyIsSplit(t *testing.T) {
+	m := newMasks(canary)
+	rapid.Check(t, func(t *rapid.T) {
+		text := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{canary, canary[:9], "\n", "é", "\xff", "x"})).Draw(t, "parts"), "")
+		out := httptest.NewRecorder()
+		w := &maskedWriter{ResponseWriter: out, masks: m}
+		for rest := []byte(text); len(rest) > 0; {
+			n := rapid.IntRange(1, len(rest)).Draw(t, "n")
+			_, _ = w.Write(rest[:n])
+			if rest = rest[n:]; text[len(text)-len(rest)-1] == '\n' {
+				require.Equal(t, len(text)-len(rest), out.Body.Len(), "a whole line is never held back")
+			}
+		}
+		w.finish()
+		assert.Equal(t, strings.ReplaceAll(text, canary, strings.Repeat("*", len(canary))), out.Body.String())
+	})
+}
+
+func TestTheSandboxGetsAPlaceholderAndACertificate(t *testing.T) {
+	w, ctx := secretWorld(t), t.Context()
+	defer func(usual []string) { bundles = usual }(bundles)
+	bundles = []string{"missing.pem", "roots.pem"}
+	require.NoError(t, w.box.WriteFile(ctx, driver.WriteRequest{Path: driver.Path{Name: bundles[1]}, Mode: 0o644}, strings.NewReader("its own roots\n")))
+	for range 2 {
+		_, err := w.proxy.Run(ctx, driver.Cmd{})
+		require.NoError(t, err)
+		assert.Equal(t, standIn, w.box.env["TOKEN"])
+		var bundle bytes.Buffer
+		file := driver.Path{Name: w.box.env["SSL_CERT_FILE"]}
+		require.NoError(t, w.box.ReadFile(ctx, driver.ReadRequest{Path: file, Length: -1}, &bundle))
+		assert.Equal(t, string(w.proxy.authority().pem)+"its own roots\n", bundle.String())
+		require.NoError(t, w.box.Change(ctx, driver.Change{Path: file, Op: driver.ChangeRemove}))
+	}
+	assert.NotEqual(t, w.proxy.authority().pem, secretWorld(t).proxy.authority().pem)
+}
+
+func TestBadSecrets(t *testing.T) {
+	hosts := []string{"a.test"}
+	for _, secrets := range [][]Secret{
+		{{canary, canary, hosts}}, {{"A", "short", hosts}}, {{"A", canary + "\nmore", hosts}}, {{"A", canary, nil}}, {{"https_proxy", canary, hosts}},
+		{{"A", canary, []string{"*"}}}, {{"A", canary, []string{"10.0.0.0/8"}}}, {{"A", canary, []string{canary}}}, {{"A", canary, hosts}, {"A", canary, hosts}},
+	} {
+		err := Policy{Secrets: secrets}.Validate()
+		require.ErrorIs(t, err, fs.ErrInvalid)
+		assertClean(t, err.Error())
+	}
+	p := Policy{Secrets: []Secret{{"A", canary, hosts}}}
+	assertClean(t, fmt.Sprintf("%v %+v %#v %s", p, p, p, must(json.Marshal(p))))
+}
