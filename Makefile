@@ -1,14 +1,14 @@
 # The guest is built with exactly this toolchain, so that anyone can reproduce it.
 GUEST_GO := go1.26.8
 LINT_VERSION := v2.16.0
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+VERSION ?= $(shell git describe --tags --match 'v*' --always --dirty 2>/dev/null || echo devel)
 
 MODULES := $(shell go list -m -f '{{.Dir}}')
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler; without one the tests run plain.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build sandboxd install test test-all test-servers test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
+.PHONY: build sandboxd install release archives soak test test-all test-servers test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
@@ -18,6 +18,15 @@ sandboxd:
 
 install:
 	CGO_ENABLED=0 go install -trimpath -ldflags '-X main.version=$(VERSION)' ./tools/cmd/sandseam
+
+release:
+	release/tag.sh '$(VERSION)'
+
+# Run this in a checkout of a release. Every module has a tag on that commit, so name the right one.
+GORELEASER_FLAGS ?= --skip=publish
+
+archives:
+	GORELEASER_CURRENT_TAG='$(VERSION)' goreleaser release --clean $(GORELEASER_FLAGS)
 
 # Property tests draw the same cases on every run, unless another seed is given.
 export RAPID_SEED ?= 1

@@ -5,6 +5,7 @@ package need
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -58,4 +59,16 @@ func PublicDir(t testing.TB) string {
 	require.NoError(t, os.Chmod(dir, 0o755))
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
 	return dir
+}
+
+// Command builds "sandseam" or "sandboxd" as make does, and returns its path.
+func Command(t testing.TB, name string) string {
+	t.Helper()
+	module := map[string]string{"sandseam": "tools", "sandboxd": "sandbox-server"}[name]
+	program := filepath.Join(PublicDir(t), name)
+	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", program, "github.com/sandseam/sandseam/"+module+"/cmd/"+name)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return program
 }
