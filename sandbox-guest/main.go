@@ -50,6 +50,11 @@ func run(mode string, args []string) (int, error) {
 		return container.Connect(args)
 	case "instance":
 		return container.Instance(args)
+	case "pod":
+		end, err := container.Pod(args)
+		return int(end), err
+	case "seed":
+		return 0, container.Seed(args)
 	case "version":
 		_, err := fmt.Println(wire.Version)
 		return 0, err

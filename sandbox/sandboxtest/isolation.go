@@ -117,8 +117,9 @@ func (c *check) hasRoutes() bool {
 func (c *check) noNetwork() {
 	c.Helper()
 	// Where the host's /proc shows, its routes do too, usable or not.
+	// So do a Pod's, where a filter on sockets, which allows no UDP, closes them.
 	if !c.hasGap(sandbox.GapProcessList) {
-		c.that(!c.hasRoutes(), "the sandbox has routes")
+		c.that(!c.hasRoutes() || !c.succeeds(": >/dev/udp/127.0.0.1/9"), "the sandbox has routes")
 	}
 	c.needSameMachine()
 	c.that(!c.reachesLoopback(), "a command reached a TCP listener on the host")

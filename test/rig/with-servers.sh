@@ -3,7 +3,7 @@
 # and stops the servers afterwards. Needs root on Debian 12.
 set -euo pipefail
 rig=$(dirname "$(readlink -f "$0")")
-servers=(docker podman sshd lxd incus)
+servers=(docker podman sshd lxd incus k8s)
 
 stop() {
 	local status=$? server

@@ -70,16 +70,23 @@ func auditArch() uint32 {
 	}[runtime.GOARCH]
 }
 
-// buildFilter denies what a process without capabilities could still use to
-// reach the host, or much of the kernel. With shared set, it also closes what
-// namespaces would have made private.
-func buildFilter(shared, online bool) filter {
+// plainCalls starts a filter: it ends the calls that the rest could not judge,
+// and leaves the call's number loaded.
+func plainCalls() filter {
 	kill := verdict(unix.SECCOMP_RET_KILL_PROCESS)
-	f := slices.Concat(
+	return slices.Concat(
 		load(atArch), is(filter{{Code: unix.BPF_JMP | unix.BPF_JA, K: 1}}, auditArch()), kill,
 		load(atNumber), when(unix.BPF_JGE, refuse(unix.ENOSYS), x32Bit),
 		// A filter cannot see into these, and programs fall back when they are missing.
 		is(refuse(unix.ENOSYS), unix.SYS_CLONE3, unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER),
+	)
+}
+
+// buildFilter denies what a process without capabilities could still use to
+// reach the host, or much of the kernel. With shared set, it also closes what
+// namespaces would have made private.
+func buildFilter(shared, online bool) filter {
+	f := slices.Concat(plainCalls(),
 		is(deny, unix.SYS_SETNS, unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT,
 			unix.SYS_FSOPEN, unix.SYS_MOUNT_SETATTR, unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_BPF,
 			unix.SYS_PERF_EVENT_OPEN, unix.SYS_USERFAULTFD, unix.SYS_SYSLOG, unix.SYS_OPEN_BY_HANDLE_AT, unix.SYS_FANOTIFY_INIT),

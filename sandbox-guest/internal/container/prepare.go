@@ -5,6 +5,7 @@ package container
 import (
 	"errors"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -36,11 +37,15 @@ func prepare(setup *wire.Setup) (serve.Place, error) {
 	if unix.Access(place.TempDir, unix.W_OK) != nil {
 		place.TempDir = "/dev/shm"
 	}
-	for _, name := range []string{"/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"} {
-		if events, err := os.Open(name); err == nil {
-			place.OOM = proc.NewOOM(events)
-			break
-		}
-	}
+	place.OOM = findOOM()
 	return place, settle(&setup.Info, user, place.TempDir)
 }
+
+var findOOM = sync.OnceValue(func() *proc.OOM {
+	for _, name := range []string{"/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"} {
+		if events, err := os.Open(name); err == nil {
+			return proc.NewOOM(events)
+		}
+	}
+	return nil
+})

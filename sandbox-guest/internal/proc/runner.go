@@ -80,7 +80,8 @@ func (r *Runner) fork(c *child, program string, args []string, attr *syscall.Pro
 		// A program that was just written is busy while an earlier child still
 		// holds its copy of the writer's descriptor. Nothing has run then.
 		for wait := time.Millisecond; ; wait *= 2 {
-			if c.pid, err = syscall.ForkExec(program, args, attr); !errors.Is(err, unix.ETXTBSY) || wait > time.Second/4 {
+			onForkThread(func() { c.pid, err = syscall.ForkExec(program, args, attr) })
+			if !errors.Is(err, unix.ETXTBSY) || wait > time.Second/4 {
 				return err
 			}
 			time.Sleep(wait)

@@ -1,2 +1,0 @@
-// Package k8s runs each sandbox in a Kubernetes Pod.
-package k8s
