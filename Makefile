@@ -8,7 +8,7 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler; without one the tests run plain.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build sandboxd install release archives soak test test-all test-servers test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
+.PHONY: build sandboxd install release archives soak capabilities test test-all test-servers test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
@@ -43,12 +43,24 @@ test-all: sandboxd
 bench-all:
 	test/rig/with-servers.sh $(MAKE) bench
 
-# The backends' own tests restart their servers, so they run before all others.
-BACKENDS := docker|ssh|lxd
+SOAK_OPS ?= 100000
+SOAK_SEED ?= 1
+
+soak:
+	test/rig/with-servers.sh env SANDSEAM_TEST_ALL=1 SOAK_OPS=$(SOAK_OPS) SOAK_SEED=$(SOAK_SEED) go test -v -count 1 -timeout 2h ./test/soak
+
+capabilities:
+	@set -e; dir=$$(mktemp -d); trap 'rm -r "$$dir"' EXIT; chmod 1777 "$$dir"; \
+	SANDBOXTEST_REPORT=$$dir test/rig/with-servers.sh go test -p 1 -timeout 20m -run '^Test(Conformance|Mock)$$' \
+		./sandbox/sandboxtest ./sandbox-local ./sandbox-docker ./sandbox-ssh ./sandbox-lxd ./sandbox-k8s; \
+	go run ./test/capabilities "$$dir" >"$$dir/page"; cp "$$dir/page" docs/capabilities.md
+
+# These restart their servers, so they run one at a time, before all others.
+ALONE := /sandbox-(docker|ssh|lxd)$$|/soak$$
 
 test-servers:
-	go test $(RACE) -timeout 20m -p 1 $$(go list work | grep -E '/sandbox-($(BACKENDS))$$')
-	go test $(RACE) -timeout 20m $$(go list work | grep -Ev '/sandbox-($(BACKENDS))$$')
+	go test $(RACE) -timeout 20m -p 1 $$(go list work | grep -E '$(ALONE)')
+	go test $(RACE) -timeout 20m $$(go list work | grep -Ev '$(ALONE)')
 
 FUZZTIME ?= 10s
 

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -25,7 +26,8 @@ const crowd = 500
 // A daemonBench is one sandboxd process, and our client of it.
 type daemonBench struct {
 	localBench
-	pid int
+	pid            int
+	address, token string
 }
 
 // daemon gives each part a daemon of its own, so that its memory is that part's.
@@ -37,6 +39,7 @@ func (b *bench) daemon(ctx context.Context) error {
 		{(*daemonBench).calls, []string{"bash -c true", "bash -c true, 16 callers x 20", "stdout 256 MiB"}},
 		{(*daemonBench).transfers, []string{"write 4 KiB", "read 4 KiB", "write 256 MiB", "read 256 MiB"}},
 		{(*daemonBench).listing, []string{"list 10,000 entries"}},
+		{(*daemonBench).distant, slices.Clone(farRows)},
 		{(*daemonBench).crowded, []string{"500 sandboxes"}},
 		{(*daemonBench).peak, []string{"memory, peak over 10 GiB"}},
 	} {
@@ -80,7 +83,7 @@ func (b *bench) withDaemon(ctx context.Context, part func(*daemonBench) error) (
 		text, _ := os.ReadFile(log.Name())
 		return fmt.Errorf("it did not start: %s", text)
 	}
-	d := &daemonBench{localBench{bench: b, ctx: ctx}, cmd.Process.Pid}
+	d := &daemonBench{localBench{bench: b, ctx: ctx}, cmd.Process.Pid, addr, token}
 	if d.peer, err = newEnvd(b.envd); err != nil {
 		return err
 	}

@@ -47,6 +47,9 @@ func (b *bench) run(pattern string) (err error) {
 	if err := b.daemon(ctx); err != nil {
 		return err
 	}
+	if err := b.distantSSH(ctx); err != nil {
+		return fmt.Errorf("ssh: %w", err)
+	}
 	for _, s := range servers {
 		if err := b.server(ctx, s); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)

@@ -15,12 +15,14 @@ import (
 
 const treeFiles = 10_000
 
+func treeFileSize(i int) int { return i * 37 % (8 << 10) }
+
 // makeTree spreads files of up to 8 KiB over that many directories.
 func makeTree(dir string, dirs int) error {
 	data := noise(8 << 10)
 	for i := range treeFiles {
 		name := filepath.Join(dir, fmt.Sprint("d", i%dirs), fmt.Sprint("file-", i))
-		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, data[:i*37%len(data)], 0o644)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, data[:treeFileSize(i)], 0o644)); err != nil {
 			return err
 		}
 	}

@@ -82,7 +82,13 @@ func Run(t *testing.T, cfg Config) {
 	t.Helper()
 	ServeOwner()
 	s := newSuite(t, cfg)
-	run := func(tc testCase) { t.Run(tc.name, func(t *testing.T) { s.play(t, t, tc) }) }
+	report := newReporter(t, s.shared.Capabilities())
+	run := func(tc testCase) {
+		t.Run(tc.name, func(t *testing.T) {
+			t.Cleanup(func() { report.note(t, tc.name) })
+			s.play(t, t, tc)
+		})
+	}
 
 	// Not t.Parallel, whose bound is the number of cores: most cases only wait.
 	var wg sync.WaitGroup
