@@ -161,3 +161,21 @@ func TestBadSecrets(t *testing.T) {
 	p := Policy{Secrets: []Secret{{"A", canary, hosts}}}
 	assertClean(t, fmt.Sprintf("%v %+v %#v %s", p, p, p, must(json.Marshal(p))))
 }
+
+func TestBindings(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("FROM_ENV", canary)
+	require.NoError(t, os.WriteFile("a=b", []byte(canary), 0o600))
+	for _, text := range []string{"FROM_ENV=a.test,b.test:443", "OTHER:a=b=a.test,b.test:443"} {
+		s := must(must(ParseBinding(text)).Secret())
+		assert.Equal(t, []string{canary, "a.test", "b.test:443"}, append([]string{s.Value}, s.Hosts...))
+	}
+	for _, text := range []string{"", canary, "FROM_ENV", "FROM_ENV=", "FROM_ENV=" + canary, "A:=a.test", "A:" + canary + "=a.test", "NOT_SET=a.test", "A=" + canary + "=a.test"} {
+		b, err := ParseBinding(text)
+		if err == nil {
+			_, err = b.Secret()
+		}
+		require.Error(t, err, text)
+		assertClean(t, err.Error())
+	}
+}

@@ -46,7 +46,8 @@ type instance struct {
 	deadline atomic.Pointer[time.Time]
 	expiry   *time.Timer
 
-	link *link // guarded by the gate; nil while a kept sandbox is not in use
+	link   *link   // guarded by the gate; nil while a kept sandbox is not in use
+	outlet *outlet // likewise guarded; nil without egress
 }
 
 // A link is a connection to the backend, which all of a sandbox's clients share.
@@ -113,6 +114,9 @@ func (b *box) connect(sb driver.Sandbox) {
 
 // rest closes a connection that nothing needs.
 func (in *instance) rest() {
+	if l := in.link; l != nil && in.outlet != nil && l.checked.Load() != nil {
+		return // a detached process may be using the proxy
+	}
 	if l := in.link; l != nil && !in.tied() && l.refs.Load() == 1 && !l.paused.Load() && !l.checkedWithin(linkRest) {
 		in.link = nil
 		l.release()
@@ -142,7 +146,7 @@ func (b *box) forget() error {
 	return in.link.close()
 }
 
-func (b *box) create(ctx context.Context, spec driver.Spec, r record) error {
+func (b *box) create(ctx context.Context, spec driver.Spec, r record, rules *httpapi.Egress) error {
 	t := b.tenant
 	if err := b.vacate(ctx, r); err != nil {
 		return err
@@ -155,13 +159,14 @@ func (b *box) create(ctx context.Context, spec driver.Spec, r record) error {
 			return err
 		}
 	}
-	sb, err := b.make(ctx, spec, &r)
+	sb, outlet, err := b.makeWithEgress(ctx, spec, &r, rules)
 	if err != nil {
 		t.sandboxes.give(1)
 		return t.reword(r, err)
 	}
 	_ = b.forget() // it is gone already
 	b.hold(r, spec.Keep)
+	b.held.outlet = outlet
 	b.connect(sb)
 	return nil
 }
@@ -227,6 +232,9 @@ func (b *box) open(ctx context.Context, secrets []driver.Mount) error {
 			return errors.Join(err, sb.Close())
 		}
 	}
+	if sb, err = b.reattach(ctx, sb); err != nil {
+		return err
+	}
 	b.connect(sb)
 	return nil
 }
@@ -240,6 +248,9 @@ func (b *box) destroy(ctx context.Context, reason string) error {
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		t.server.audit.log("destroy", t.name, b.name, slog.String("id", in.ID), slog.String("reason", reason))
 		t.unbind(ctx, in.record)
+		if in.Egress && in.keep {
+			_ = t.keepRules(ctx, in.record, nil) // they fit no other sandbox
+		}
 		_ = b.forget() // it is gone already
 	}
 	return t.reword(in.record, err)

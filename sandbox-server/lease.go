@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
 )
 
 // checkEvery is how long a connection is trusted without a sign of life.
@@ -29,6 +30,8 @@ type view struct {
 	check bool
 	// movable makes the TTL of a new sandbox a deadline that setDeadline can move.
 	movable bool
+	// egress is for Create. Nil means the operator's default.
+	egress *httpapi.Egress
 }
 
 var _ driver.Provider = (*view)(nil)
@@ -36,7 +39,7 @@ var _ driver.Provider = (*view)(nil)
 func (v *view) Create(ctx context.Context, spec driver.Spec) (sb driver.Sandbox, err error) {
 	spec, r := v.inward(spec)
 	err = v.with(ctx, r.Name, func(b *box) error {
-		if err := b.create(ctx, spec, r); err != nil {
+		if err := b.create(ctx, spec, r, v.egress); err != nil {
 			return err
 		}
 		in := b.held

@@ -36,6 +36,8 @@ type record struct {
 	// Owned is whether it was made with "attach", and Secrets whether with any.
 	Owned   bool `json:"owned,omitempty"`
 	Secrets bool `json:"secrets,omitempty"`
+	// Egress is whether it has egress rules of its own.
+	Egress bool `json:"egress,omitempty"`
 	// Fixed means that the backend has its TTL. Otherwise the server keeps Expires.
 	Fixed   bool      `json:"fixed,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
@@ -115,6 +117,7 @@ func (v *view) inward(spec driver.Spec) (driver.Spec, record) {
 			spec.Mounts[i].Source = t.backendName(m.Source)
 		}
 	}
+	r.Egress = v.egress != nil
 	r.Owned, r.Loose = v.attach, !spec.Keep && (s.opts.Replicated || s.fitsPool(spec))
 	if r.Fixed = spec.TTL > 0 && !r.Loose && !v.movable; spec.TTL > 0 && !r.Fixed {
 		r.Expires, spec.TTL = time.Now().Round(0).Add(spec.TTL), 0

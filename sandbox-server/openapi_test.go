@@ -134,7 +134,7 @@ func TestTheDocumentHasExactlyTheRoutes(t *testing.T) {
 func TestTheSchemasHaveExactlyTheFields(t *testing.T) {
 	for _, v := range []any{
 		httpapi.Spec{}, httpapi.Limits{}, httpapi.Mount{}, httpapi.Sandbox{}, httpapi.List{}, httpapi.Open{}, httpapi.Prune{}, httpapi.Exec{},
-		httpapi.Exit{}, httpapi.Result{}, httpapi.Event{}, httpapi.Seed{}, httpapi.Error{}, httpapi.Health{}, httpapi.PlainExec{},
+		httpapi.Exit{}, httpapi.Result{}, httpapi.Event{}, httpapi.Seed{}, httpapi.Egress{}, httpapi.BoundSecret{}, httpapi.Error{}, httpapi.Health{}, httpapi.PlainExec{},
 		httpapi.PlainResult{}, httpapi.PlainPut{}, httpapi.PlainGet{}, httpapi.PlainFile{}, httpapi.PlainSeed{}, httpapi.PlainDone{},
 		driver.Capabilities{}, driver.Stats{}, driver.Room{}, driver.PruneReport{}, driver.PruneItem{},
 	} {
@@ -160,6 +160,8 @@ func sample(t *testing.T, rt route) (target, body string, header []string) {
 		body = `{"name": "box"}`
 	case "POST " + sandboxPath + "/exec":
 		body = `{"script": "rm file"}`
+	case "PUT " + sandboxPath + "/egress":
+		body = `{"allow": ["a.test"]}`
 	case "PUT " + sandboxPath + "/files":
 		body = "changed"
 	case "POST " + sandboxPath + "/seed":

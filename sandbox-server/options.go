@@ -29,6 +29,8 @@ type Options struct {
 	Policy Policy
 	Git    GitPolicy
 	Limits Limits
+	// Egress, if nil, leaves a sandbox with no network no way out through this server.
+	Egress Egress
 
 	// Log gets a line for each request, and Audit for each command, seed and
 	// sandbox. A nil Log discards, and a nil Audit is Log.
@@ -72,6 +74,9 @@ func (o *Options) prepare() error {
 	}
 	if o.Pool < 0 {
 		return invalid("the size of the pool cannot be negative")
+	}
+	if o.Replicated && o.Egress != nil {
+		return invalid("replicas cannot serve egress, as a proxy would end with its replica: leave the rules to the clients, or run one daemon")
 	}
 	if o.Store == nil {
 		if o.Replicated {

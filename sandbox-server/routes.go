@@ -49,6 +49,8 @@ var routes = []route{
 	{method: "POST", path: sandboxPath + "/pause", handle: (*call).pause},
 	{method: "POST", path: sandboxPath + "/resume", handle: (*call).resume},
 	{method: "GET", path: sandboxPath + "/stats", handle: (*call).stats},
+	{method: "GET", path: sandboxPath + "/egress", handle: (*call).getEgress},
+	{method: "PUT", path: sandboxPath + "/egress", handle: (*call).putEgress},
 	{method: "POST", path: sandboxPath + "/exec", handle: (*call).exec},
 	{method: "GET", path: sandboxPath + "/files", handle: (*call).readFile, query: []string{"path", "user", "offset", "length"}},
 	{method: "PUT", path: sandboxPath + "/files", handle: (*call).writeFile, query: []string{"path", "user", "mode"}, streams: func(*http.Request) bool { return true }},

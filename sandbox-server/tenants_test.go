@@ -77,6 +77,8 @@ func TestTenantsCannotSeeOrTouchEachOther(t *testing.T) {
 				a.is(400, "WebSocket")
 			case strings.HasSuffix(target, "/stats"):
 				a.is(501)
+			case strings.HasSuffix(target, "/egress"):
+				a.is(403, "--allow-egress")
 			case target == "POST "+boxes:
 				a.is(409)
 			default:

@@ -31,6 +31,7 @@ func (c *call) create() error {
 		return invalid("a kept sandbox has no owner: set keep or attach, not both")
 	}
 	spec := req.Driver()
+	c.view.egress = req.Egress
 	if !req.Keep && !req.Attach && spec.TTL == 0 {
 		spec.IdleTimeout = cmp.Or(spec.IdleTimeout, c.server.opts.Limits.Idle)
 	}

@@ -35,6 +35,7 @@ type Service struct {
 	Guest driver.Guest
 	Info  driver.Info
 	// Busy, if set, is called with 1 as each call starts and with -1 as it ends.
+	// Listening and accepting do not count.
 	Busy func(delta int)
 	// Done, if set, is called once the session and all its calls have ended.
 	Done func()

@@ -46,11 +46,12 @@ func (c served) body() *reader { return &reader{next: c.Recv} }
 // serve answers a call that was opened on the session's connection of that number.
 func (s *session) serve(st stream, link uint64) {
 	defer st.Close()
-	if s.Busy != nil {
+	op, args, err := s.request(st, link)
+	// Waiting for connections is no activity, or a sandbox with a proxy would never be idle.
+	if s.Busy != nil && op != opListen && op != opAccept {
 		s.Busy(1)
 		defer s.Busy(-1)
 	}
-	op, args, err := s.request(st, link)
 	if err == nil && op == opRefused {
 		err = errRefused
 	}

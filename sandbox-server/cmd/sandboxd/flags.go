@@ -28,6 +28,7 @@ Sandboxd serves sandboxes over HTTP. The --allow flags that take a value can be 
 
 type config struct {
 	server.Options
+	egress           egressPolicy
 	base, backend    string
 	token, tokenFile string
 	host             string
@@ -115,6 +116,7 @@ func (c *config) flags() *flag.FlagSet {
 	})
 	repeated("allow-isolation", "allow a lesser `level` of isolation", func(value string) { p.Isolation = append(p.Isolation, sandbox.Isolation(value)) })
 	p.NamedImages = map[string]string{}
+	c.egress.flags(repeated)
 
 	g := &c.Git
 	g.Bytes = server.DefaultGitBytes
@@ -149,7 +151,7 @@ func parseFlags(args []string, stdout io.Writer) (*config, error) {
 	case (c.tlsCert == "") != (c.tlsKey == ""):
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
-	return c, cmp.Or(checkLimits(f), c.readTokens(), c.placeBackend())
+	return c, cmp.Or(checkLimits(f), c.readTokens(), c.egress.install(&c.Options), c.placeBackend())
 }
 
 // checkLimits refuses a 0, which the server would take for its default.

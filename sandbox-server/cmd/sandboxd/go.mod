@@ -14,6 +14,11 @@ require (
 )
 
 require (
+	golang.org/x/net v0.65.0 // indirect
+	golang.org/x/text v0.45.0 // indirect
+)
+
+require (
 	github.com/Microsoft/go-winio v0.6.2 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
@@ -37,6 +42,7 @@ require (
 	github.com/prometheus/client_model v0.6.3 // indirect
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
+	github.com/sandseam/sandseam/sandbox-egress v0.0.0-00010101000000-000000000000
 	go.opentelemetry.io/auto/sdk v1.1.0 // indirect
 	go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp v0.60.0 // indirect
 	go.opentelemetry.io/otel v1.35.0 // indirect
@@ -56,3 +62,5 @@ replace (
 	github.com/sandseam/sandseam/sandbox-server => ../..
 	github.com/sandseam/sandseam/sandbox-ssh => ../../../sandbox-ssh
 )
+
+replace github.com/sandseam/sandseam/sandbox-egress => ../../../sandbox-egress

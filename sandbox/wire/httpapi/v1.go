@@ -27,6 +27,8 @@ type Spec struct {
 	Network   driver.Network   `json:"network,omitempty"`
 	Limits    Limits           `json:"limits,omitzero"`
 	Isolation driver.Isolation `json:"isolation,omitempty"`
+	// Egress, if nil, is the operator's default.
+	Egress *Egress `json:"egress,omitempty"`
 }
 
 // Limits are [driver.Limits].
