@@ -2,6 +2,16 @@ module github.com/sandseam/sandseam/sandbox-workspace
 
 go 1.26.0
 
-require github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+require (
+	github.com/agnivade/levenshtein v1.2.2
+	github.com/bmatcuk/doublestar/v4 v4.10.9
+	github.com/docker/go-units v0.5.0
+	github.com/gofrs/flock v0.13.2
+	github.com/pelletier/go-toml/v2 v2.4.3
+	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
+	golang.org/x/text v0.45.0
+)
+
+require golang.org/x/sys v0.49.0 // indirect
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox
