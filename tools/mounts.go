@@ -22,6 +22,9 @@ type MountOptions struct {
 	// Without a Provider, the model can only list mounts.
 	Provider *sandbox.Provider
 	Spec     sandbox.Spec
+	// Adopt, if set, readies each new sandbox once it has the workspace, and
+	// returns the view of it to use. The last one is then the caller's to close.
+	Adopt func(context.Context, *sandbox.Sandbox) (*sandbox.Sandbox, error)
 	// ProjectRoots are directories below which a project can be mounted. They
 	// are looked at on this machine, so the backend must run on it.
 	ProjectRoots []string
@@ -98,7 +101,7 @@ func newMounter(b *Toolbox) (*mounter, error) {
 	defineChange(m, "mount_remove", "Removes a mount that mount_add made."+restarts, false, m.planRemove)
 	defineChange(m, "mount_mode", "Makes a project or volume that mount_add made read-only, or writable if the user approves."+restarts, true, m.planMode)
 	b.onClose(func() error {
-		if m.restarts == 0 {
+		if m.restarts == 0 || m.Adopt != nil {
 			return nil
 		}
 		return b.sandbox().Close()

@@ -100,6 +100,13 @@ func (m *mounter) restart(ctx context.Context, grants []grant) (said string, err
 	if err := carry(ctx, old, next); err != nil {
 		return "", errors.Join(err, next.Close())
 	}
+	if m.Adopt != nil {
+		view, err := m.Adopt(ctx, next)
+		if err != nil {
+			return "", errors.Join(err, next.Close())
+		}
+		next = view
+	}
 	m.box.swap(next)
 	m.mu.Lock()
 	m.grants = grants

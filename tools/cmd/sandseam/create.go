@@ -3,21 +3,37 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandseam/sandseam/sandbox"
+	workspace "github.com/sandseam/sandseam/sandbox-workspace"
+	"github.com/sandseam/sandseam/sandbox-workspace/config"
 )
 
-// createFlags say what sandbox to make, and what to fill its workspace with.
+// createFlags are the highest layer of a workspace's config.
 type createFlags struct {
 	specFlags
-	seed seedFlags
+	seed            seedFlags
+	unmount         []string
+	resume, verbose bool
+	// passing are variables for this run alone, which are never stored.
+	passing map[string]string
+	// check can refuse the merged config before anything is made.
+	check func(*config.Config) error
 }
 
 func (f *createFlags) register(cmd *cobra.Command) {
 	f.seed.register(cmd)
 	f.specFlags.register(cmd)
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.unmount, "unmount", nil, "leave out the config's mount at `DST`")
+	flags.BoolVar(&f.resume, "resume", false, "keep the sandbox, and use the same one whenever the config is the same")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show the output of the setup steps")
 }
 
 func (a *app) createVerb() *cobra.Command {
@@ -39,7 +55,7 @@ func (a *app) createVerb() *cobra.Command {
 			if flags.spec.Env, err = parseEnv(env); err != nil {
 				return err
 			}
-			return a.withNewSandbox(cmd, &flags, func(*sandbox.Sandbox) error { return nil })
+			return a.withWorkspace(cmd, &flags, func(*sandbox.Provider, *workspace.Workspace) error { return nil })
 		},
 	}
 	cmd.Flags().SortFlags = false
@@ -48,38 +64,73 @@ func (a *app) createVerb() *cobra.Command {
 	return cmd
 }
 
-// withNewSandbox makes and fills a sandbox, and calls fn with it.
-func (a *app) withNewSandbox(cmd *cobra.Command, flags *createFlags, fn func(*sandbox.Sandbox) error) error {
-	return a.withNewSandboxOf(cmd, flags, func(_ *sandbox.Provider, _ sandbox.Spec, sb *sandbox.Sandbox) error { return fn(sb) })
-}
-
-// withNewSandboxOf also tells fn what the sandbox was made from.
-func (a *app) withNewSandboxOf(cmd *cobra.Command, flags *createFlags, fn func(*sandbox.Provider, sandbox.Spec, *sandbox.Sandbox) error) error {
+// withWorkspace makes or resumes what the config describes, calls fn with it, and closes it.
+func (a *app) withWorkspace(cmd *cobra.Command, flags *createFlags, fn func(*sandbox.Provider, *workspace.Workspace) error) error {
 	ctx := cmd.Context()
-	spec, err := flags.build(a.backend)
+	cfg, err := a.loadConfig(cmd, flags)
 	if err != nil {
 		return err
 	}
-	if err := flags.seed.check(cmd); err != nil {
-		return err
+	get, opts := workspace.Create, cfg.Options
+	if flags.resume {
+		get = workspace.Ensure
+	}
+	if flags.verbose {
+		opts.Output = a.stderr
 	}
 	return a.withProvider(ctx, func(p *sandbox.Provider) error {
-		var sb *sandbox.Sandbox
-		err := a.withProgress("creating the sandbox", func(line *progress) (err error) {
-			spec.Progress = line.set
-			if sb, err = p.Create(ctx, spec); err != nil {
-				return err
-			}
-			return flags.seed.fill(ctx, sb, line)
-		})
-		if err = cmp.Or(err, ctx.Err()); err == nil {
-			return fn(p, spec, sb)
+		var w *workspace.Workspace
+		ready := func(line *progress) (err error) {
+			opts.Progress = line.set
+			w, err = get(ctx, p, cfg.Definition, opts)
+			return err
 		}
-		if sb != nil {
-			if err := sb.Destroy(context.WithoutCancel(ctx)); err != nil {
-				a.warn("%v: remove it with sandseam rm %s", err, sb.Name())
-			}
+		var err error
+		if flags.verbose {
+			err = ready(&progress{})
+		} else {
+			err = a.withProgress("creating the sandbox", ready)
 		}
-		return err
+		if err != nil {
+			return a.explain(err, flags)
+		}
+		return a.finish(ctx, w, fn(p, w))
 	})
+}
+
+// explain keeps an error to one line, by printing a step's output before it.
+func (a *app) explain(err error, flags *createFlags) error {
+	if step, ok := errors.AsType[*workspace.StepError](err); ok {
+		if !flags.verbose {
+			for line := range strings.Lines(step.Output) {
+				fmt.Fprintln(a.stderr, printableLine(line))
+			}
+		}
+		return errors.New(strings.Replace(err.Error(), ":\n"+step.Output, "", 1))
+	}
+	if errors.Is(err, fs.ErrExist) && strings.HasPrefix(err.Error(), "seed from") {
+		return fmt.Errorf("%w (the flag is --overwrite)", err)
+	}
+	return err
+}
+
+// finish closes w after work that ended with err, and tells of the agent's state.
+func (a *app) finish(ctx context.Context, w *workspace.Workspace, err error) error {
+	const most = 20
+	report, _ := w.SaveState(context.WithoutCancel(ctx)) // Close tries again, and says why not
+	for _, name := range report.Discarded[:min(len(report.Discarded), most)] {
+		a.warn("discarding %s", name)
+	}
+	if n := len(report.Discarded); n > 0 {
+		a.warn("the agent wrote %d files that are not kept: to keep one, list it in agent.persist_project or agent.persist_user", n)
+	}
+	for _, name := range report.Replaced {
+		a.warn("another run changed the same state; its version is in %s", name)
+	}
+	if closeErr := w.Close(); closeErr != nil {
+		// Said here, so that neither a signal nor the command's status hides it.
+		a.warn("%v", closeErr)
+		return cmp.Or(err, error(statusFailure))
+	}
+	return err
 }

@@ -24,6 +24,9 @@ skip (it cannot be tried here). The exit status is 1 if any fails.`,
 	asJSON := jsonFlag(cmd)
 	flags.register(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := a.findBackend(); err != nil {
+			return err
+		}
 		spec, err := flags.build(a.backend)
 		if err != nil {
 			return err

@@ -19,6 +19,8 @@ require (
 
 require (
 	github.com/Microsoft/go-winio v0.6.2 // indirect
+	github.com/agnivade/levenshtein v1.2.2 // indirect
+	github.com/bmatcuk/doublestar/v4 v4.10.9 // indirect
 	github.com/coder/websocket v1.8.17 // indirect
 	github.com/containerd/errdefs v1.0.0 // indirect
 	github.com/containerd/errdefs/pkg v0.3.0 // indirect
@@ -27,6 +29,7 @@ require (
 	github.com/felixge/httpsnoop v1.0.4 // indirect
 	github.com/go-logr/logr v1.4.2 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
+	github.com/gofrs/flock v0.13.2 // indirect
 	github.com/google/jsonschema-go v0.4.3 // indirect
 	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
 	github.com/hashicorp/go-retryablehttp v0.7.8 // indirect
@@ -36,6 +39,7 @@ require (
 	github.com/moby/patternmatcher v0.6.1 // indirect
 	github.com/opencontainers/go-digest v1.0.0 // indirect
 	github.com/opencontainers/image-spec v1.1.1 // indirect
+	github.com/pelletier/go-toml/v2 v2.4.3 // indirect
 	github.com/segmentio/asm v1.1.3 // indirect
 	github.com/segmentio/encoding v0.5.4 // indirect
 	github.com/yosida95/uritemplate/v3 v3.0.2 // indirect
@@ -57,6 +61,7 @@ require (
 	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-workspace v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/tools v0.0.0-00010101000000-000000000000
 	github.com/spf13/pflag v1.0.9 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
@@ -76,3 +81,5 @@ replace github.com/sandseam/sandseam/sandbox-lxd => ../../../sandbox-lxd
 replace github.com/sandseam/sandseam/sandbox-http => ../../../sandbox-http
 
 replace github.com/sandseam/sandseam/tools => ../..
+
+replace github.com/sandseam/sandseam/sandbox-workspace => ../../../sandbox-workspace

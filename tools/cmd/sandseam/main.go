@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox-workspace/config"
 )
 
 // version is set by the linker in a release build.
@@ -33,8 +33,12 @@ func main() {
 // app is what the verbs share.
 type app struct {
 	stdout, stderr io.Writer
-	backend        string
-	terminal       terminal
+	// backend is empty until a flag, the environment or a file has named one.
+	backend string
+	// files is --config.
+	files    string
+	top      *cobra.Command
+	terminal terminal
 }
 
 func (a *app) root(args []string) *cobra.Command {
@@ -56,14 +60,16 @@ itself fails, 126 when the program cannot be run and 127 when it is missing.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 	})
-	a.backend = cmp.Or(os.Getenv("SANDSEAM_ON"), defaultBackend())
+	a.backend = os.Getenv("SANDSEAM_ON")
 	root.PersistentFlags().StringVar(&a.backend, "on", a.backend, "the backend's `URL`")
-	root.PersistentFlags().Lookup("on").DefValue = "$SANDSEAM_ON, else " + defaultBackend() // the URL may hold a password
+	root.PersistentFlags().Lookup("on").DefValue = "$SANDSEAM_ON, else the config's, else " + config.DefaultBackend() // the URL may hold a password
 	completeWith(root, "on", schemes()...)
+	root.PersistentFlags().StringVar(&a.files, "config", "", "the project's `FILE` (default the nearest "+config.FileName+"), or none to read no files")
+	a.top = root
 
 	completing := len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd)
 	root.AddCommand(a.runVerb(), a.createVerb(), a.execVerb(completing), a.shellVerb(), a.cpVerb(), a.lsVerb(), a.rmVerb(), a.pruneVerb(),
-		a.psVerb(), a.logsVerb(), a.killVerb(), a.forwardVerb(), a.mcpVerb(), a.doctorVerb())
+		a.psVerb(), a.logsVerb(), a.killVerb(), a.forwardVerb(), a.mcpVerb(), a.doctorVerb(), a.configVerb(), a.trustVerb())
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
 		if cmd.HasSubCommands() {
@@ -74,13 +80,6 @@ itself fails, 126 when the program cannot be run and 127 when it is missing.`,
 		}
 	}
 	return root
-}
-
-func defaultBackend() string {
-	if runtime.GOOS == "linux" {
-		return "local:"
-	}
-	return "docker:"
 }
 
 func buildVersion() string {
@@ -104,8 +103,8 @@ func usage(cmd *cobra.Command) error { return fmt.Errorf("usage: %s", cmd.UseLin
 
 // withProvider calls fn with the backend, and then closes it and its sandboxes.
 func (a *app) withProvider(ctx context.Context, fn func(*sandbox.Provider) error) error {
-	if a.backend == "" {
-		return fmt.Errorf("--on is empty: give it a URL such as %s, or leave it out", defaultBackend())
+	if err := a.findBackend(); err != nil {
+		return err
 	}
 	p, err := sandbox.OpenProvider(ctx, a.backend)
 	if err != nil {
@@ -121,9 +120,9 @@ func (a *app) withProvider(ctx context.Context, fn func(*sandbox.Provider) error
 }
 
 // withSandbox calls fn with the sandbox of that name.
-func (a *app) withSandbox(ctx context.Context, name string, fn func(*sandbox.Sandbox) error, secrets ...sandbox.Mount) error {
+func (a *app) withSandbox(ctx context.Context, name string, fn func(*sandbox.Sandbox) error) error {
 	return a.withProvider(ctx, func(p *sandbox.Provider) error {
-		sb, err := p.Open(ctx, name, secrets...)
+		sb, err := p.Open(ctx, name)
 		if err != nil {
 			return hintAtList(err)
 		}

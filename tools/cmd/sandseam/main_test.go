@@ -45,6 +45,8 @@ func TestMain(m *testing.M) {
 		log.Panicf("%v\n%s", err, out)
 	}
 	os.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	os.Setenv("XDG_STATE_HOME", filepath.Join(bin, "state"))
+	os.Setenv("XDG_CONFIG_HOME", filepath.Join(bin, "config"))
 	os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1")
 	m.Run()
 }

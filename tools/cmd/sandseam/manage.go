@@ -44,7 +44,7 @@ func sandboxRow(info sandbox.Info) []string {
 	if info.Keep {
 		life = "kept"
 	}
-	labels := slices.Sorted(maps.Keys(info.Labels))
+	labels := slices.DeleteFunc(slices.Sorted(maps.Keys(info.Labels)), func(key string) bool { return strings.HasPrefix(key, "sandseam.") })
 	for i, key := range labels {
 		labels[i] += "=" + info.Labels[key]
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandseam/sandseam/sandbox"
+	workspace "github.com/sandseam/sandseam/sandbox-workspace"
+	"github.com/sandseam/sandseam/sandbox-workspace/config"
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/tools"
 	"github.com/sandseam/sandseam/tools/mcp"
@@ -34,13 +37,12 @@ func (a *app) mcpVerb() *cobra.Command {
 		Args:              arguments(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := f.prepare(a.backend); err != nil {
+			if err := f.prepare(); err != nil {
 				return err
 			}
-			return a.withNewSandboxOf(cmd, &f.createFlags, func(p *sandbox.Provider, spec sandbox.Spec, sb *sandbox.Sandbox) error {
-				f.opts.Mounts.Provider, f.opts.Mounts.Spec = p, spec
-				f.withholdMasked(sb.Info())
-				box, err := tools.New(sb, f.opts)
+			return a.withWorkspace(cmd, &f.createFlags, func(p *sandbox.Provider, w *workspace.Workspace) error {
+				f.offerMounts(p, w)
+				box, err := tools.New(w.Sandbox, f.opts)
 				if err != nil {
 					return err
 				}
@@ -64,13 +66,19 @@ func (a *app) mcpVerb() *cobra.Command {
 	return cmd
 }
 
-func (f *mcpFlags) prepare(backend string) (err error) {
+func (f *mcpFlags) prepare() (err error) {
 	mounts := &f.opts.Mounts
 	switch {
 	case f.seed.tar == "-":
 		return errors.New("standard input carries the protocol, so --tar needs the archive's file")
-	case len(mounts.ProjectRoots) > 0 && !onThisMachine(backend):
-		return errors.New("--project-root needs a backend on this machine, where its symlinks can be checked: use --mount")
+	case f.resume && len(mounts.ProjectRoots)+len(f.secrets) > 0:
+		return errors.New("a change of mounts replaces the sandbox, so --resume cannot go with --project-root or --offer-secret")
+	}
+	f.check = func(cfg *config.Config) error {
+		if len(mounts.ProjectRoots) > 0 && cfg.Options.Remote {
+			return errors.New("--project-root needs a backend on this machine, where its symlinks can be checked: use --mount")
+		}
+		return nil
 	}
 	mounts.Secrets = map[string][]byte{}
 	for _, word := range f.secrets {
@@ -84,7 +92,7 @@ func (f *mcpFlags) prepare(backend string) (err error) {
 		}
 		mounts.Withheld = append(mounts.Withheld, file)
 	}
-	f.spec.Env, err = parseEnv(f.env)
+	f.passing, err = parseEnv(f.env)
 	return err
 }
 
@@ -101,11 +109,22 @@ func readSecret(name string) ([]byte, error) {
 	return data, err
 }
 
-// withholdMasked keeps what --mask left out of --dir from coming back in a project.
-func (f *mcpFlags) withholdMasked(info sandbox.Info) {
+// offerMounts lets the model change the mounts of a temporary sandbox. What is
+// hidden, masked or secret must not come back in a project.
+func (f *mcpFlags) offerMounts(p *sandbox.Provider, w *workspace.Workspace) {
+	mounts, def, info := &f.opts.Mounts, w.Definition, w.Info()
+	if info.Keep {
+		return
+	}
+	mounts.Provider, mounts.Spec = p, w.Spec
+	mounts.Adopt = func(ctx context.Context, next *sandbox.Sandbox) (*sandbox.Sandbox, error) {
+		err := w.Move(ctx, next)
+		return w.Sandbox, err
+	}
+	mounts.Withheld = append(mounts.Withheld, def.Guarded()...)
 	for _, m := range info.Mounts {
-		if f.seed.dir != "" && m.Kind == sandbox.MountMask && driver.Within(info.Workspace, m.Target) {
-			f.opts.Mounts.Withheld = append(f.opts.Mounts.Withheld, filepath.Join(f.seed.dir, m.Target[len(info.Workspace):]))
+		if def.Source.Dir != "" && m.Kind == sandbox.MountMask && driver.Within(info.Workspace, m.Target) {
+			mounts.Withheld = append(mounts.Withheld, filepath.Join(def.Source.Dir, m.Target[len(info.Workspace):]))
 		}
 	}
 }

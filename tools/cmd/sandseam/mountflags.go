@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -119,21 +118,4 @@ func cutTarget(word string) (source, target string, found bool) {
 // isName reports whether word is spelled like the name of a sandbox or a volume.
 func isName(word string) bool {
 	return word != "" && strings.Trim(word, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
-}
-
-// onThisMachine reports whether the backend's host paths are this program's too.
-func onThisMachine(backend string) bool {
-	u, err := url.Parse(backend)
-	if err != nil || u.Host != "" {
-		return false
-	}
-	scheme := u.Scheme
-	if scheme == "" { // "local" for "local:"
-		scheme = u.Path
-	}
-	if scheme == "docker" {
-		engine := os.Getenv("DOCKER_HOST")
-		return engine == "" || strings.HasPrefix(engine, "unix:") || strings.HasPrefix(engine, "npipe:")
-	}
-	return scheme == "local" || scheme == "lxd"
 }

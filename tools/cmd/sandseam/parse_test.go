@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox-workspace/config"
 )
 
 func TestParseLocation(t *testing.T) {
@@ -55,10 +56,10 @@ func TestHostMountRoundTrips(t *testing.T) {
 func TestOnThisMachine(t *testing.T) {
 	t.Setenv("DOCKER_HOST", "")
 	for backend, want := range map[string]bool{"local:": true, "local": true, "local?dir=/a": true, "docker:": true, "ssh://far": false, "lxd://far": false, "k8s:": false} {
-		require.Equal(t, want, onThisMachine(backend), backend)
+		require.Equal(t, want, config.OnThisMachine(backend), backend)
 	}
 	t.Setenv("DOCKER_HOST", "ssh://far")
-	require.False(t, onThisMachine("docker:"))
+	require.False(t, config.OnThisMachine("docker:"))
 }
 
 func TestSize(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandseam/sandseam/sandbox"
+	workspace "github.com/sandseam/sandseam/sandbox-workspace"
 )
 
 // commandFlags say how to run a command.
@@ -66,7 +67,10 @@ func (a *app) runVerb() *cobra.Command {
 			} else if c.TTY {
 				return errors.New("--tar - and --tty both need standard input: name the archive's file")
 			}
-			return a.withNewSandbox(cmd, &create, func(sb *sandbox.Sandbox) error { return a.foreground(cmd.Context(), sb, c) })
+			create.passing = c.Env
+			return a.withWorkspace(cmd, &create, func(_ *sandbox.Provider, w *workspace.Workspace) error {
+				return a.foreground(cmd.Context(), w.Sandbox, c)
+			})
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
@@ -99,7 +103,13 @@ func (a *app) join(ctx context.Context, name string, flags *joinFlags, args []st
 	if err != nil {
 		return err
 	}
-	return a.withSandbox(ctx, name, func(sb *sandbox.Sandbox) error { return run(ctx, sb, c) }, secrets...)
+	return a.withProvider(ctx, func(p *sandbox.Provider) error {
+		w, err := workspace.Open(ctx, p, name, workspace.Options{}, secrets...)
+		if err != nil {
+			return hintAtList(err)
+		}
+		return a.finish(ctx, w, run(ctx, w.Sandbox, c))
+	})
 }
 
 func (a *app) execVerb(completing bool) *cobra.Command {

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sandseam/sandseam/sandbox"
+	workspace "github.com/sandseam/sandseam/sandbox-workspace"
 	"github.com/sandseam/sandseam/sandbox/seed"
 )
 
@@ -40,12 +38,13 @@ func (f *seedFlags) register(cmd *cobra.Command) {
 }
 
 func (f *seedFlags) check(cmd *cobra.Command) error {
+	if err := notEmpty(cmd, "dir", "git", "tar"); err != nil {
+		return err
+	}
 	sources := 0
-	for _, name := range []string{"dir", "git", "tar"} {
-		if flag := cmd.Flag(name); flag.Changed {
-			if sources++; flag.Value.String() == "" {
-				return fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
-			}
+	for _, value := range []string{f.dir, f.git, f.tar} {
+		if value != "" {
+			sources++
 		}
 	}
 	if sources > 1 {
@@ -69,35 +68,16 @@ func (f *seedFlags) webHost() (authority string, ok bool) {
 	return authority, strings.EqualFold(scheme, "http") || strings.EqualFold(scheme, "https")
 }
 
-func (f *seedFlags) fill(ctx context.Context, sb *sandbox.Sandbox, line *progress) error {
-	err := f.copy(ctx, sb, seed.Options{Overwrite: f.overwrite, Progress: line.set})
-	if errors.Is(err, os.ErrExist) && !f.overwrite {
-		return fmt.Errorf("%w (the flag is --overwrite)", err)
+func (f *seedFlags) build(ctx context.Context) workspace.Source {
+	source := workspace.Source{
+		Dir: f.dir, Git: f.git, Tar: f.tar, IncludeIgnored: f.includeIgnored, Overwrite: f.overwrite,
+		Ref: f.clone.Ref, Depth: f.clone.Depth, Submodules: f.clone.Submodules,
 	}
-	return err
-}
-
-func (f *seedFlags) copy(ctx context.Context, sb *sandbox.Sandbox, opts seed.Options) error {
-	switch {
-	case f.dir != "":
-		return seed.Dir(ctx, sb, f.dir, seed.DirOptions{Options: opts, IncludeIgnored: f.includeIgnored})
-	case f.git != "":
-		f.clone.Options = opts
-		if _, web := f.webHost(); web {
-			f.clone.Token = strings.TrimSpace(os.Getenv(tokenVariable))
-		}
-		return seed.Git(ctx, sb, f.git, f.clone)
-	case f.tar != "":
-		var archive io.Reader = stdin{}
-		if f.tar != "-" {
-			file, err := os.Open(f.tar)
-			if err != nil {
-				return fmt.Errorf("--tar: %w", err)
-			}
-			defer file.Close()
-			archive = file
-		}
-		return seed.Tar(ctx, sb, interruptible(ctx, archive), opts)
+	if _, web := f.webHost(); web {
+		source.Token = strings.TrimSpace(os.Getenv(tokenVariable))
 	}
-	return nil
+	if f.tar == "-" {
+		source.Tar, source.Archive = "", interruptible(ctx, stdin{})
+	}
+	return source
 }

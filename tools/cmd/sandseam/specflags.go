@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox-workspace/config"
 )
 
 // specFlags are the flags that say what sandbox to make.
@@ -43,7 +44,7 @@ func (f *specFlags) build(backend string) (spec sandbox.Spec, err error) {
 	if spec.Labels, err = parseLabels(f.labels); err != nil {
 		return spec, err
 	}
-	spec.Mounts, err = f.mounts.build(onThisMachine(backend))
+	spec.Mounts, err = f.mounts.build(config.OnThisMachine(backend))
 	return spec, err
 }
 
@@ -96,6 +97,16 @@ func (s *size) Set(text string) error {
 
 func (s *size) String() string { return fmt.Sprint(int64(*s)) }
 func (s *size) Type() string   { return "size" }
+
+// notEmpty refuses a flag that was given no value, as by a variable that is not set.
+func notEmpty(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+			return fmt.Errorf("--%s is empty: give it a value, or leave it out", name)
+		}
+	}
+	return nil
+}
 
 // needs refuses each of the dependent flags that was given without the main one.
 func needs(cmd *cobra.Command, given bool, main string, dependents ...string) error {
