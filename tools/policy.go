@@ -22,6 +22,8 @@ type Options struct {
 	Asker Asker
 	// Mounts lets the model change the sandbox's mounts.
 	Mounts MountOptions
+	// Checkpoints adds the tools checkpoint, rollback and diff.
+	Checkpoints Checkpoints
 }
 
 // A Request is a valid call that awaits approval.

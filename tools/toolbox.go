@@ -39,7 +39,7 @@ func New(sb *sandbox.Sandbox, opts Options) (*Toolbox, error) {
 	}
 	b := &Toolbox{opts: opts, sb: sb, shell: shell.New(sb)}
 	b.life, b.end = context.WithCancel(context.Background())
-	for _, add := range []func(){b.defineBash, b.defineJobs, b.defineRead, b.defineWrite, b.defineEdit, b.defineSearch, b.definePath} {
+	for _, add := range []func(){b.defineBash, b.defineJobs, b.defineRead, b.defineWrite, b.defineEdit, b.defineSearch, b.definePath, b.defineCheckpoints} {
 		add()
 	}
 	b.onClose(b.removeSaved)
