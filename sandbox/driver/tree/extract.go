@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -47,6 +48,7 @@ func Extract(root *os.Root, src Source, policy Policy) (err error) {
 	s := stage{cursor: cursor{top: top}, dirs: map[string]*directory{}, buf: make([]byte, bufferSize), direct: map[fs.FileMode]bool{}}
 	err = check(src, Limits{}, s.add)
 	s.close()
+	s.file.release()
 	if err != nil {
 		return err
 	}
@@ -89,6 +91,7 @@ type stage struct {
 	dirs  map[string]*directory
 	order []*directory // parents first
 	buf   []byte
+	file  newFile
 	// direct has the modes that a file was seen to get when it was created,
 	// whatever the umask or default ACL is. They need no chmod.
 	direct map[fs.FileMode]bool
@@ -134,36 +137,37 @@ func (s *stage) add(e Entry, content io.Reader, again bool) error {
 	return s.create(dir, base, e, content)
 }
 
+// create makes a file with O_EXCL, which follows no symlink, and notices names
+// that this file system takes for one.
 func (s *stage) create(dir *os.Root, base string, e Entry, content io.Reader) error {
-	// O_EXCL follows no symlink, and notices names that this file system takes for one.
-	f, err := dir.OpenFile(base, os.O_WRONLY|os.O_CREATE|os.O_EXCL|nonblock, e.Mode.Perm())
-	if err != nil {
+	f := &s.file
+	if err := f.create(dir, base, e.Mode.Perm()); err != nil {
 		return named("create", e.Name, err)
 	}
 	if _, err := io.CopyBuffer(entryWriter{f, e.Name}, content, s.buf); err != nil {
-		f.Close()
+		_ = f.finish(time.Time{}) // it is about to be deleted
 		return err
 	}
-	return named("write", e.Name, errors.Join(s.chmod(f, e.Mode&keptBits), f.Close(), dir.Chtimes(base, time.Time{}, e.ModTime)))
+	return named("write", e.Name, cmp.Or(s.chmod(dir, base, e.Mode&keptBits), f.finish(e.ModTime)))
 }
 
-func (s *stage) chmod(f *os.File, mode fs.FileMode) error {
+func (s *stage) chmod(dir *os.Root, base string, mode fs.FileMode) error {
 	direct, known := s.direct[mode]
 	if !known {
-		info, err := f.Stat()
+		info, err := dir.Lstat(base)
 		direct = err == nil && info.Mode() == mode
 		s.direct[mode] = direct
 	}
 	if direct {
 		return nil
 	}
-	return f.Chmod(mode)
+	return s.file.Chmod(mode)
 }
 
 // entryWriter names the entry in errors, and hides the file's ReadFrom, which
 // would allocate a buffer.
 type entryWriter struct {
-	f    *os.File
+	f    *newFile
 	name string
 }
 
