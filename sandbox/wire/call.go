@@ -68,7 +68,12 @@ type stream struct{ *mux.Stream }
 type none struct{}
 
 func (s stream) sendValue(kind byte, values ...any) error {
-	b := codec.Append(make([]byte, 0, 256), values...)
+	return s.sendEncoded(kind, encode(values...))
+}
+
+func encode(values ...any) []byte { return codec.Append(make([]byte, 0, 256), values...) }
+
+func (s stream) sendEncoded(kind byte, b []byte) error {
 	if len(b) > maxValue {
 		return errTooLarge
 	}

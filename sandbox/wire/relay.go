@@ -13,14 +13,25 @@ import (
 	"github.com/sandseam/sandseam/sandbox/wire/internal/mux"
 )
 
-// opRefused is what a relay makes of a request that it will not pass. It cannot
-// answer by itself, as both ends count the session's bytes.
-const opRefused byte = 255
-
-var (
-	errRefused = driver.Errorf(driver.ErrNoCapacity, "the daemon is at this tenant's limit of running commands, or of very large requests")
-	errSplit   = driver.Errorf(driver.ErrUnavailable, "the connection was cut in the middle of a very large request, which has not run: send it again")
+const (
+	// opRefused is what a relay makes of a request that it will not pass. It
+	// cannot answer by itself, as both ends count the session's bytes.
+	opRefused byte = 255 - iota
+	// One of these answers a request that came in parts. The client sends it
+	// again if no one relay can have seen them all.
+	kindPartsTaken
+	kindPartsLost
 )
+
+var errRefused = driver.Errorf(driver.ErrNoCapacity, "the daemon is at this tenant's limit of running commands, or of very large requests")
+
+// acceptParts answers a request whose parts began on the connection of that number.
+func (s *session) acceptParts(st stream, link uint64) error {
+	if s.relayed && s.resumed.Load() != link {
+		return cmp.Or(st.Send(kindPartsLost, nil), driver.ErrUnavailable)
+	}
+	return st.Send(kindPartsTaken, nil)
+}
 
 // A Relay passes one connection of a client on to a guest, which holds the
 // session. So the client can resume through another relay, whatever became of

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/wire/internal/codec"
+	"github.com/sandseam/sandseam/sandbox/wire/internal/mux"
 )
 
 // cancelWait bounds the wait for a cancelled call's result, which normally
@@ -39,17 +40,23 @@ type request struct {
 
 // start sends a request. The caller must call finish.
 func (c *Client) start(ctx context.Context, op byte, args, result any) (*request, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
+	for encoded := encode(args); ctx.Err() == nil; {
+		st, err := c.open()
+		if err != nil {
+			return nil, err
+		}
+		r := &request{stream: st, client: c, result: result}
+		r.unhook = context.AfterFunc(ctx, func() { r.abort(ctx.Err()) })
+		// Finish meets any failure again. The server says whether it takes a request in parts.
+		if r.sendEncoded(op, encoded) != nil || len(encoded) <= mux.MaxPayload {
+			return r, nil
+		}
+		if kind, _, err := r.next(); err != nil || kind != kindPartsLost {
+			return r, nil
+		}
+		_ = r.finish(nil) // nothing has run
 	}
-	st, err := c.open()
-	if err != nil {
-		return nil, err
-	}
-	r := &request{stream: st, client: c, result: result}
-	r.unhook = context.AfterFunc(ctx, func() { r.abort(ctx.Err()) })
-	_ = r.sendValue(op, args) // finish meets the same failure
-	return r, nil
+	return nil, ctx.Err()
 }
 
 // abort cancels the call, and makes cause its error unless it has succeeded.

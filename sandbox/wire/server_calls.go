@@ -133,8 +133,8 @@ func (s *session) request(st stream, link uint64) (op byte, args []byte, err err
 	if op, args, err = st.gather(args, maxRequest); isProtocol(err) {
 		err = driver.Errorf(fs.ErrInvalid, "the request is larger than %d MiB", maxRequest>>20)
 	}
-	if err == nil && s.relayed && s.resumed.Load() != link {
-		err = errSplit // no one relay has seen all of it
+	if err == nil {
+		err = s.acceptParts(st, link)
 	}
 	return op, args, err
 }
