@@ -60,7 +60,7 @@ func (b *bench) daemon(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) withDaemon(ctx context.Context, part func(*daemonBench) error) (err error) {
+func (b *bench) withDaemon(ctx context.Context, part func(*daemonBench) error, flags ...string) (err error) {
 	token := rand.Text()
 	// It logs as it would in use, to a file.
 	log, err := os.Create(filepath.Join(b.dir, "sandboxd.log"))
@@ -68,7 +68,7 @@ func (b *bench) withDaemon(ctx context.Context, part func(*daemonBench) error) (
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(b.sandboxd, "--base", filepath.Join(b.dir, "daemon"), "--token", token, "--port", "0")
+	cmd := exec.Command(b.sandboxd, append([]string{"--base", filepath.Join(b.dir, "daemon"), "--token", token, "--port", "0"}, flags...)...)
 	cmd.Stderr = log
 	out, err := cmd.StdoutPipe()
 	if err != nil {

@@ -7,6 +7,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -51,7 +52,7 @@ func (b *bench) run(pattern string) (err error) {
 		return fmt.Errorf("ssh: %w", err)
 	}
 	for _, s := range servers {
-		if err := b.server(ctx, s); err != nil {
+		if err := errors.Join(b.server(ctx, s), b.pools(ctx, s)); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}

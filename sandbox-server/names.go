@@ -119,12 +119,12 @@ func (v *view) inward(spec driver.Spec) (driver.Spec, record) {
 	}
 	r.Egress = v.egress != nil
 	r.Owned, r.Loose = v.attach, !spec.Keep && (s.opts.Replicated || s.fitsPool(spec))
-	if r.Fixed = spec.TTL > 0 && !r.Loose && !v.movable; spec.TTL > 0 && !r.Fixed {
-		r.Expires, spec.TTL = time.Now().Round(0).Add(spec.TTL), 0
-	}
 	if r.Loose {
 		r.Scratch, r.Labels = s.opts.Replicated, spec.Labels
 		return spec, r
+	}
+	if r.Fixed = spec.TTL > 0 && !v.movable; spec.TTL > 0 && v.movable {
+		r.Expires, spec.TTL = time.Now().Round(0).Add(spec.TTL), 0
 	}
 	text, _ := json.Marshal(r) // only a year past 9999 fails, and no Duration leads there
 	labels := map[string]string{}

@@ -30,7 +30,7 @@ func (s *Server) looseName(id string) string { return "sd-" + digest(s.opts.Real
 // shape is the part of a spec that a sandbox must have from its start.
 func shape(spec driver.Spec) driver.Spec {
 	spec.Name, spec.TTL, spec.IdleTimeout, spec.Labels, spec.Env, spec.Progress = "", 0, 0, nil, nil, nil
-	if len(spec.Mounts) == 0 {
+	if spec.Scratch = false; len(spec.Mounts) == 0 {
 		spec.Mounts = nil
 	}
 	return spec
@@ -82,7 +82,9 @@ func (s *Server) takeLoose(ctx context.Context, spec driver.Spec, r *record) (_ 
 			return nil, err
 		}
 	}
-	r.ID, r.Created = sb.id, time.Now().Round(0)
+	if r.ID, r.Created = sb.id, time.Now().Round(0); spec.TTL > 0 {
+		r.Expires = r.Created.Add(spec.TTL)
+	}
 	terms := wire.Terms{Env: spec.Env, IdleTimeout: spec.IdleTimeout}
 	if r.Owned && r.Scratch {
 		terms.OwnerWait = s.opts.Limits.Owner

@@ -67,20 +67,32 @@ var variants = map[string]func(t *testing.T) sandboxtest.Config{
 	},
 	"faults": func(t *testing.T) sandboxtest.Config {
 		d := startDaemon(t, permissive...)
-		cfg := suite(d, d.url())
-		var proxies sync.Map
-		cfg.NewProvider = func(t *testing.T) *sandbox.Provider {
-			via := startProxy(t, d.url(), randomFaults(t.Name()))
-			p := connect(t, remote.Options{URL: via.url, Grace: grace})
-			proxies.Store(p, via)
-			return p
-		}
-		cfg.Cut = func(_ *testing.T, p *sandbox.Provider, _ *sandbox.Sandbox) {
-			via, _ := proxies.Load(p)
-			via.(*proxy).cut()
-		}
+		return faulty(d, d.url())
+	},
+	// Each request and each redial goes to the other replica.
+	"replicas": func(t *testing.T) sandboxtest.Config {
+		f := startFleet(t, localSite, append([]string{"--pool", "1"}, permissive...)...)
+		cfg := faulty(f.replicas[0], f.url)
+		cfg.Reboot = nil
 		return cfg
 	},
+}
+
+// faulty is suite through a proxy that spoils requests and cuts connections.
+func faulty(d *sandboxd, url string) sandboxtest.Config {
+	cfg := suite(d, url)
+	var proxies sync.Map
+	cfg.NewProvider = func(t *testing.T) *sandbox.Provider {
+		via := startProxy(t, url, randomFaults(t.Name()))
+		p := connect(t, remote.Options{URL: via.url, Grace: grace})
+		proxies.Store(p, via)
+		return p
+	}
+	cfg.Cut = func(_ *testing.T, p *sandbox.Provider, _ *sandbox.Sandbox) {
+		via, _ := proxies.Load(p)
+		via.(*proxy).cut()
+	}
+	return cfg
 }
 
 const variantVariable = "SANDSEAM_TEST_VARIANT"

@@ -39,6 +39,8 @@ type config struct {
 	logLevel         slog.Level
 	drain            time.Duration
 	version          bool
+	// cluster keeps the daemon's records in Kubernetes, where every replica finds them.
+	cluster bool
 }
 
 // A size is a number of bytes, such as 512m.
@@ -61,7 +63,7 @@ func (c *config) flags() *flag.FlagSet {
 	f := flag.NewFlagSet("sandboxd", flag.ContinueOnError)
 	f.StringVar(&c.base, "base", "", "the `directory` that holds local sandboxes, and the daemon's records")
 	f.StringVar(&c.backend, "backend", "local:", "the backend's `URL`, of: "+strings.Join(sandbox.Schemes(), ", "))
-	f.StringVar(&c.Realm, "realm", "", "a `name` that tells this daemon's sandboxes from another's on the same backend (default the path of --base)")
+	f.StringVar(&c.Realm, "realm", "", "a `name` that tells this daemon's sandboxes from another's on the same backend (default the path of --base, but none on k8s:)")
 	f.IntVar(&c.Pool, "pool", 0, "keep this `number` of sandboxes warm, for requests that leave the image, mounts, network and limits to the daemon")
 	f.BoolVar(&c.Replicated, "replicated", false, "share sandboxes with the other daemons that have this --base and this flag; always so on k8s:")
 	f.StringVar(&c.token, "token", "", "the one tenant's `token`")
@@ -146,7 +148,7 @@ func parseFlags(args []string, stdout io.Writer) (*config, error) {
 		return nil, flag.ErrHelp
 	case f.NArg() > 0:
 		return nil, errors.New("there is an argument that is not a flag; see sandboxd --help") // it may be a token
-	case c.base == "":
+	case c.base == "" && !strings.HasPrefix(c.backend, "k8s"):
 		return nil, errors.New("name a directory for the sandboxes with --base")
 	case (c.tlsCert == "") != (c.tlsKey == ""):
 		return nil, errors.New("--tls-cert and --tls-key go together")
@@ -201,6 +203,10 @@ func (c *config) placeBackend() error {
 	}
 	c.Store = server.DirStore(filepath.Join(base, "store"))
 	c.Policy.Isolation = append(c.Policy.Isolation, cmp.Or(sandbox.Isolation(query.Get("isolation")), sandbox.IsolationContainer))
+	if scheme == "k8s" { // the namespace is the realm, wherever each replica has its --base
+		c.cluster, c.Replicated = true, true
+		return nil
+	}
 	if scheme != "local" || query.Has("dir") {
 		c.Realm = cmp.Or(c.Realm, base)
 		return nil

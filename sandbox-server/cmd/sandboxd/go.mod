@@ -6,6 +6,7 @@ require (
 	github.com/docker/go-units v0.5.0
 	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-k8s v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-local v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-server v0.0.0-00010101000000-000000000000
@@ -14,8 +15,29 @@ require (
 )
 
 require (
+	github.com/davecgh/go-spew v1.1.2-0.20180830191138-d8f796af33cc // indirect
+	github.com/fxamacker/cbor/v2 v2.9.1 // indirect
+	github.com/json-iterator/go v1.1.12 // indirect
+	github.com/modern-go/concurrent v0.0.0-20180306012644-bacd9c7ef1dd // indirect
+	github.com/modern-go/reflect2 v1.0.3-0.20250322232337-35a7c28c31ee // indirect
+	github.com/spf13/pflag v1.0.10 // indirect
+	github.com/x448/float16 v0.8.4 // indirect
+	go.yaml.in/yaml/v2 v2.4.4 // indirect
 	golang.org/x/net v0.65.0 // indirect
+	golang.org/x/oauth2 v0.37.0 // indirect
+	golang.org/x/term v0.49.0 // indirect
 	golang.org/x/text v0.45.0 // indirect
+	golang.org/x/time v0.15.0 // indirect
+	gopkg.in/inf.v0 v0.9.1 // indirect
+	k8s.io/apimachinery v0.37.4 // indirect
+	k8s.io/client-go v0.37.4 // indirect
+	k8s.io/klog/v2 v2.140.0 // indirect
+	k8s.io/kube-openapi v0.0.0-20260721132016-d427ff9ee9ad // indirect
+	k8s.io/utils v0.0.0-20260626114624-be93311217bd // indirect
+	sigs.k8s.io/json v0.0.0-20250730193827-2d320260d730 // indirect
+	sigs.k8s.io/randfill v1.0.0 // indirect
+	sigs.k8s.io/structured-merge-diff/v6 v6.4.2 // indirect
+	sigs.k8s.io/yaml v1.6.0 // indirect
 )
 
 require (
@@ -28,7 +50,7 @@ require (
 	github.com/distribution/reference v0.6.0 // indirect
 	github.com/docker/go-connections v0.8.2 // indirect
 	github.com/felixge/httpsnoop v1.0.4 // indirect
-	github.com/go-logr/logr v1.4.2 // indirect
+	github.com/go-logr/logr v1.4.3 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/gofrs/flock v0.13.0 // indirect
 	github.com/moby/docker-image-spec v1.3.1 // indirect
@@ -57,6 +79,7 @@ require (
 replace (
 	github.com/sandseam/sandseam/sandbox => ../../../sandbox
 	github.com/sandseam/sandseam/sandbox-docker => ../../../sandbox-docker
+	github.com/sandseam/sandseam/sandbox-k8s => ../../../sandbox-k8s
 	github.com/sandseam/sandseam/sandbox-local => ../../../sandbox-local
 	github.com/sandseam/sandseam/sandbox-lxd => ../../../sandbox-lxd
 	github.com/sandseam/sandseam/sandbox-server => ../..

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox"
+	k8s "github.com/sandseam/sandseam/sandbox-k8s"
 	server "github.com/sandseam/sandseam/sandbox-server"
 )
 
@@ -66,6 +67,14 @@ func run(ctx context.Context, cfg *config, stdout, stderr io.Writer) (err error)
 		return err
 	}
 	defer func() { err = errors.Join(err, provider.Close()) }()
+	if cfg.cluster {
+		store, err := k8s.OpenStore(ctx, cfg.backend)
+		if err != nil {
+			return err
+		}
+		defer store.Close()
+		cfg.Store = store
+	}
 	handler, err := server.New(ctx, provider, cfg.Options)
 	if err != nil {
 		return err
