@@ -66,6 +66,7 @@ require (
 
 require (
 	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-egress v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-http v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-k8s v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
@@ -95,3 +96,5 @@ replace github.com/sandseam/sandseam/sandbox-mock => ./sandbox-mock
 replace github.com/sandseam/sandseam/tools => ./tools
 
 replace github.com/sandseam/sandseam/sandbox-k8s => ./sandbox-k8s
+
+replace github.com/sandseam/sandseam/sandbox-egress => ./sandbox-egress

@@ -33,7 +33,7 @@ func (b *Toolbox) defineBash() {
 		description: "Run a command in the sandbox's shell: bash, or sh where there is no bash. The directory, variables and functions " +
 			"carry over to the next call. There is no terminal and no input. Stdout and stderr come together; of long output you get " +
 			"the start, the end, and a file that holds all of it.",
-		hints: Hints{Destructive: true, OpenWorld: b.sandbox().Capabilities().Network == sandbox.NetworkOpen},
+		hints: Hints{Destructive: true, OpenWorld: b.sandbox().Capabilities().Network == sandbox.NetworkOpen || b.opts.Egress != nil},
 		check: func(_ context.Context, a *bashArgs) (Request, error) {
 			if len(a.Command) > maxScript {
 				return Request{}, fmt.Errorf(`argument "command" holds %d bytes and the most is %d: put large text in a file with the write tool`, len(a.Command), maxScript)
@@ -66,6 +66,7 @@ func (b *Toolbox) bash(ctx context.Context, a bashArgs) (Result, error) {
 	if text == "" && err == nil && res.ExitCode == 0 {
 		text = "(no output)"
 	}
+	text = withNotes(text, b.refusals.notes()...)
 	result := textResult(withNotes(text, append(shellNotes(res, before, err), howItEnded(res.Exit, cmd.Timeout, err))...))
 	result.IsError = err != nil || res.ExitCode != 0
 	return result, nil

@@ -120,7 +120,7 @@ func (b *Toolbox) readJob(ctx context.Context, a jobReadArgs) (Result, error) {
 	} else if info.Running {
 		next = fmt.Sprintf(" Go on with offset %d.", end)
 	}
-	return textResult(withNotes(gap+string(data), jobState(info)+next)), nil
+	return textResult(withNotes(gap+string(data), append(b.refusals.notes(), jobState(info)+next)...)), nil
 }
 
 func jobState(info sandbox.ProcessInfo) string {

@@ -24,6 +24,8 @@ type Options struct {
 	Mounts MountOptions
 	// Checkpoints adds the tools checkpoint, rollback and diff.
 	Checkpoints Checkpoints
+	// Egress, if the sandbox has any, has its refusals told in the results of bash and job_read.
+	Egress Egress
 }
 
 // A Request is a valid call that awaits approval.

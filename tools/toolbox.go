@@ -22,6 +22,8 @@ type Toolbox struct {
 	shell  *shell.Shell
 	saved  savedOutputs
 
+	refusals refusals
+
 	// life ends at Close, and with it the calls under way.
 	life  context.Context
 	end   context.CancelFunc
@@ -47,6 +49,7 @@ func New(sb *sandbox.Sandbox, opts Options) (*Toolbox, error) {
 		b.end()
 		return nil, fmt.Errorf("tools: %w", err)
 	}
+	b.watchEgress()
 	return b, nil
 }
 
