@@ -57,7 +57,7 @@ func (t *tenant) checkHello(in *instance, hello wire.Hello) error {
 }
 
 func (t *tenant) admit(in *instance, hello wire.Hello) (wire.Service, error) {
-	s, owner := t.server, hello.Owner && !in.keep
+	s, owner := t.server, hello.Owner && in.tied()
 	if err := t.checkHello(in, hello); err != nil {
 		return wire.Service{}, err
 	}
