@@ -39,6 +39,7 @@ func (b *bench) daemon(ctx context.Context) error {
 		{(*daemonBench).calls, []string{"bash -c true", "bash -c true, 16 callers x 20", "stdout 256 MiB"}},
 		{(*daemonBench).transfers, []string{"write 4 KiB", "read 4 KiB", "write 256 MiB", "read 256 MiB"}},
 		{(*daemonBench).listing, []string{"list 10,000 entries"}},
+		{(*daemonBench).e2b, slices.Clone(e2bRows)},
 		{(*daemonBench).distant, slices.Clone(farRows)},
 		{(*daemonBench).crowded, []string{"500 sandboxes"}},
 		{(*daemonBench).peak, []string{"memory, peak over 10 GiB"}},

@@ -46,7 +46,7 @@ func (e *envd) call(method, path, contentType string, body []byte, read func(io.
 		return err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
+	if resp.StatusCode > http.StatusCreated {
 		text, _ := io.ReadAll(resp.Body)
 		return fmt.Errorf("envd: %s: %s", resp.Status, text)
 	}
@@ -65,10 +65,14 @@ func field(number byte, value string) string {
 
 // bash runs a script, and fails unless at least that many bytes come back.
 func (e *envd) bash(script string, least int) error {
-	const noStdin, endOfStream = "\x20\x00", 2
-	message := field(1, field(1, "/bin/bash")+field(2, "-c")+field(2, script)) + noStdin
+	const noStdin = "\x20\x00"
+	return e.start("application/connect+proto", field(1, field(1, "/bin/bash")+field(2, "-c")+field(2, script))+noStdin, least)
+}
+
+func (e *envd) start(contentType, message string, least int) error {
+	const endOfStream = 2
 	body := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...)
-	return e.call(http.MethodPost, "/process.Process/Start", "application/connect+proto", body, func(body io.Reader) error {
+	return e.call(http.MethodPost, "/process.Process/Start", contentType, body, func(body io.Reader) error {
 		r, head := bufio.NewReaderSize(body, 64<<10), make([]byte, 5)
 		for total := 0; ; {
 			if _, err := io.ReadFull(r, head); err != nil {

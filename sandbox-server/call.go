@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/sandseam/sandseam/sandbox"
@@ -82,18 +81,10 @@ func using(sb *sandbox.Sandbox, fn func(*sandbox.Sandbox) error) error {
 	if errors.Is(err, fs.ErrClosed) {
 		return driver.Errorf(driver.ErrLost, "the sandbox has ended")
 	}
-	if err != nil && deadEnd(err) {
+	if err != nil && httpapi.DeadEnd(err) {
 		return invalid("%w", err)
 	}
 	return err
-}
-
-// deadEnd reports a path that leads through a file, or round a loop of links.
-// These have no class, and of an errno only the text comes over the wire.
-func deadEnd(err error) bool {
-	e, _ := httpapi.NewError(err)
-	return e.Code == httpapi.CodeInternal &&
-		(strings.HasSuffix(e.Message, ": not a directory") || strings.HasSuffix(e.Message, ": too many levels of symbolic links"))
 }
 
 // receive makes the request's body ready for its handler.

@@ -102,7 +102,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, rt *route) {
 	if err != nil {
 		c.fail(err)
 	}
-	name := cmp.Or(strings.TrimSpace(rt.method+" "+rt.path), "other")
+	c.account(cmp.Or(strings.TrimSpace(rt.method+" "+rt.path), "other"), began)
+}
+
+// account counts and logs a request that has been answered.
+func (c *call) account(name string, began time.Time) {
+	s := c.server
 	s.metrics.requests.WithLabelValues(name, strconv.Itoa(c.w.status)).Inc()
 	s.metrics.requestSeconds.WithLabelValues(name).Observe(time.Since(began).Seconds())
 	c.log(name, time.Since(began))

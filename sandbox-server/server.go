@@ -1,6 +1,6 @@
 // Package server serves any sandbox provider over HTTP, to tenants who see only
-// their own sandboxes: the /v1 API, the wire over a WebSocket, and the plain
-// protocol.
+// their own sandboxes: the /v1 API, the wire over a WebSocket, the plain
+// protocol, and that of E2B's SDKs.
 //
 //	s, err := server.New(ctx, provider, server.Options{
 //		Tenants: []server.Tenant{{Name: "ci", Tokens: []string{token}}},
@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox-server/e2b"
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/pool"
 )
@@ -38,7 +39,8 @@ type Server struct {
 	backend driver.Provider
 	tenants map[string]*tenant
 	tokens  []credential
-	mux     *http.ServeMux
+	mux     http.Handler
+	e2b     *e2b.Handler
 	metrics *metrics
 	audit   *auditor
 
@@ -74,8 +76,9 @@ func New(ctx context.Context, p *sandbox.Provider, opts Options) (*Server, error
 	s.records, s.ownRecords = newTable[record](s, opts.Store, "sandboxes"), newTable[record](s, newMemoryStore(), "sandboxes")
 	s.keys, s.replicas = newTable[sharedKey](s, opts.Store, "keys"), newTable[time.Time](s, opts.Store, "replicas")
 	s.metrics = newMetrics(s)
-	s.mux = s.newMux()
+	s.mux = s.besideE2B(s.newMux())
 	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.e2b = s.newE2B()
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -118,6 +121,9 @@ func (s *Server) sweep(ctx context.Context) error {
 	}
 	for _, t := range s.tenants {
 		t.reconcile(ctx, snap, sandbox.PruneLimit)
+		for _, l := range snap.tenants[t.name] {
+			s.e2b.Review(t.name, t.outward(l.record, l.info).Info)
+		}
 		t.keys.expire()
 		t.trimKeys(ctx)
 	}

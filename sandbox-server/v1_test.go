@@ -49,7 +49,7 @@ func TestASandboxFromCreationToItsEnd(t *testing.T) {
 	r.do("POST "+theBox+"/open", "").is(200, `"running"`)
 	r.do("PATCH "+theBox, "").is(405)
 	r.do("GET "+theBox+"?force=1", "").is(400)
-	r.do("GET /v2/sandboxes", "").is(404)
+	r.do("GET /v3/sandboxes", "").is(404)
 	r.do("DELETE "+theBox, "").is(204)
 	r.do("DELETE "+theBox, "").is(404)
 

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/wire"
@@ -76,6 +77,14 @@ func NewError(err error) (*Error, int) {
 		}
 	}
 	return e, status
+}
+
+// DeadEnd reports a path that leads through a file, or round a loop of links.
+// These have no class, and of an errno only the text comes over the wire.
+func DeadEnd(err error) bool {
+	e, _ := NewError(err)
+	return e.Code == CodeInternal &&
+		(strings.HasSuffix(e.Message, ": not a directory") || strings.HasSuffix(e.Message, ": too many levels of symbolic links"))
 }
 
 // StatusCode returns the code to assume for a failure that came with none, from

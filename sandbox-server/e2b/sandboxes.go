@@ -1,0 +1,239 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/driver"
+)
+
+const (
+	// envdVersion is the release of E2B's daemon whose features the SDKs may use.
+	envdVersion = "0.6.4"
+	clientID    = "sandboxd"
+
+	baseTemplate   = "base"
+	defaultTimeout = 5 * time.Minute
+	longest        = 10 * 365 * 24 * time.Hour
+
+	recordLabel  = "e2b"
+	recordFormat = 1
+)
+
+// A record is what a sandbox's label holds.
+type record struct {
+	Format   int               `json:"format"`
+	Template string            `json:"template"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// Timeout is the first, in seconds. A sandbox that resumes by itself gets it again.
+	Timeout    int64 `json:"timeout"`
+	AutoPause  bool  `json:"autoPause,omitempty"`
+	AutoResume bool  `json:"autoResume,omitempty"`
+}
+
+// A box is a sandbox that was made through this protocol.
+type box struct {
+	record
+	sandbox.Info
+}
+
+func boxOf(info sandbox.Info) (b box, ours bool) {
+	b.Info = info
+	return b, json.Unmarshal([]byte(info.Labels[recordLabel]), &b.record) == nil && b.Format == recordFormat
+}
+
+// lookup returns a sandbox as it is now, having paused it if that is due.
+func (h *Handler) lookup(ctx context.Context, all Sandboxes, id string) (box, error) {
+	info, err := all.Info(ctx, id)
+	b, ours := boxOf(info)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), err == nil && (!ours || b.over()):
+		return b, driver.Errorf(fs.ErrNotExist, "sandbox %.100q was not found", id)
+	case err == nil && b.due():
+		b.State, b.Expires, err = sandbox.StatePaused, time.Time{}, h.freeze(ctx, all, id)
+	}
+	return b, err
+}
+
+func (c *call) find() (box, error) { return c.lookup(c.ctx, c.sandboxes, c.id) }
+
+// enter opens the running sandbox that the request is for.
+func (c *call) enter() (sb *sandbox.Sandbox, err error) {
+	b, err := c.find()
+	if err == nil && !b.running() {
+		if !b.AutoResume || c.name == healthRoute {
+			return nil, errGone
+		}
+		err = c.wake(b, max(time.Duration(b.Timeout)*time.Second, defaultTimeout))
+	}
+	if err == nil {
+		sb, err = c.sandboxes.Open(c.ctx, c.id)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errGone
+	}
+	return sb, err
+}
+
+// seconds is a timeout, which has a default.
+type seconds struct {
+	Timeout *int64 `json:"timeout"`
+}
+
+func (s seconds) duration() (time.Duration, error) {
+	switch {
+	case s.Timeout == nil:
+		return defaultTimeout, nil
+	case *s.Timeout < 0 || *s.Timeout > int64(longest/time.Second):
+		return 0, invalid("the timeout must be from 0 to %d seconds", longest/time.Second)
+	}
+	return time.Duration(*s.Timeout) * time.Second, nil
+}
+
+// A lacking is a setting that we do not have. Only its empty forms are accepted.
+type lacking bool
+
+func (l *lacking) UnmarshalJSON(text []byte) error {
+	*l = lacking(!slices.Contains([]string{"null", "false", `""`, "{}", "[]"}, string(text)))
+	return nil
+}
+
+func (l lacking) refuse(what string) error {
+	if l {
+		return unsupported("sandboxd does not have %s", what)
+	}
+	return nil
+}
+
+// keepsMemory refuses a pause or a resume that is to drop the processes.
+func keepsMemory(memory *bool) error {
+	return lacking(memory != nil && !*memory).refuse("a pause that drops memory: processes are frozen, and go on afterwards")
+}
+
+type createRequest struct {
+	seconds
+	Template        string            `json:"templateID"`
+	Metadata        map[string]string `json:"metadata"`
+	Env             map[string]string `json:"envVars"`
+	Internet        *bool             `json:"allow_internet_access"`
+	Network         network           `json:"network"`
+	AutoPause       bool              `json:"autoPause"`
+	AutoPauseMemory *bool             `json:"autoPauseMemory"`
+	AutoResume      struct {
+		Enabled bool `json:"enabled"`
+	} `json:"autoResume"`
+	// Secure asks for an access token, which every sandbox has.
+	Secure  bool    `json:"secure"`
+	MCP     lacking `json:"mcp"`
+	IAM     lacking `json:"iam"`
+	Volumes lacking `json:"volumeMounts"`
+}
+
+func (c *call) create() error {
+	var req createRequest
+	if err := c.decode(&req); err != nil {
+		return err
+	}
+	timeout, err := req.duration()
+	r := record{recordFormat, cmp.Or(req.Template, baseTemplate), req.Metadata, int64(timeout / time.Second), req.AutoPause, req.AutoResume.Enabled}
+	label, _ := json.Marshal(r) // strings and numbers cannot fail
+	spec := sandbox.Spec{
+		Name: c.tenant.newID(), Keep: true, TTL: max(r.life(timeout), time.Second), Labels: map[string]string{recordLabel: string(label)},
+		User: defaultUser, Workspace: defaultHome, Env: req.Env,
+	}
+	egress, networkErr := c.chooseNetwork(&spec, req.Internet, req.Network)
+	if err = cmp.Or(err, req.MCP.refuse("the MCP gateway"), req.IAM.refuse("workload identity (iam)"), req.Volumes.refuse("E2B's volumes"),
+		keepsMemory(req.AutoPauseMemory), networkErr); err != nil {
+		return err
+	}
+	if slices.Contains(c.opts.Templates, r.Template) {
+		spec.Image = r.Template
+	} else if r.Template != baseTemplate {
+		return driver.Errorf(fs.ErrNotExist, "template %.100q was not found: the operator names one with --allow-image NAME=IMAGE", r.Template)
+	}
+	sb, err := c.sandboxes.Create(c.ctx, spec, egress)
+	if errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, fs.ErrPermission) {
+		// Without namespaces, a sandbox's one user and its directory cannot be named.
+		spec.User, spec.Workspace = "", ""
+		sb, err = c.sandboxes.Create(c.ctx, spec, egress)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = driver.Errorf(sandbox.ErrImage, "%w; an image for E2B needs what deploy/e2b/Dockerfile adds", err)
+	}
+	if err != nil {
+		return fmt.Errorf("template %q: %w", r.Template, err)
+	}
+	defer sb.Close()
+	b := box{r, sb.Info()}
+	if r.AutoPause && !b.Capabilities.Pause {
+		return errors.Join(errNoPause, c.sandboxes.Destroy(context.WithoutCancel(c.ctx), b.Name))
+	}
+	c.setAlarm(b, b.end())
+	return c.grant(http.StatusCreated, b)
+}
+
+func (c *call) grant(status int, b box) error {
+	return c.json(status, object{
+		"sandboxID": b.Name, "templateID": b.Template, "alias": b.Template, "clientID": clientID,
+		"envdVersion": envdVersion, "envdAccessToken": accessToken(c.key, b.Name),
+	})
+}
+
+func (c *call) kill() error {
+	b, err := c.find()
+	if err != nil {
+		return err
+	}
+	c.dropStreams(c.id)
+	c.setAlarm(b, time.Time{})
+	return c.done(c.sandboxes.Destroy(c.ctx, c.id))
+}
+
+func (c *call) describe() error {
+	b, err := c.find()
+	if err != nil {
+		return err
+	}
+	return c.json(http.StatusOK, c.description(b))
+}
+
+func (c *call) description(b box) object {
+	room := c.roomOf(b)
+	return object{
+		"sandboxID": b.Name, "templateID": b.Template, "alias": b.Template, "clientID": clientID, "envdVersion": envdVersion,
+		"metadata": filled(b.Metadata), "state": b.state(), "startedAt": b.Created.UTC(), "endAt": cmp.Or(b.end(), time.Now()).UTC(),
+		"cpuCount": room.CPUs, "memoryMB": room.Memory >> 20, "diskSizeMB": room.Disk >> 20,
+		"lifecycle": object{"onTimeout": map[bool]string{true: "pause", false: "kill"}[b.AutoPause], "autoResume": b.AutoResume},
+	}
+}
+
+func filled(m map[string]string) map[string]string {
+	if m == nil {
+		return map[string]string{}
+	}
+	return m
+}
+
+// roomOf gives every sandbox the figures of the last that was measured: they all
+// have the same limits, and a listing should not wake them.
+func (c *call) roomOf(b box) sandbox.Room {
+	if c.room.Load() == nil && b.running() {
+		_, _ = c.measure(b.Name) // without it, the limits are all that is known
+	}
+	return c.limit(*cmp.Or(c.room.Load(), &sandbox.Room{}))
+}
+
+func (h *Handler) limit(room sandbox.Room) sandbox.Room {
+	room.CPUs = cmp.Or(int(math.Ceil(h.opts.Limits.CPUs)), room.CPUs)
+	room.Memory = cmp.Or(h.opts.Limits.Memory, room.Memory)
+	return room
+}
