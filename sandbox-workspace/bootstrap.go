@@ -24,20 +24,36 @@ const (
 )
 
 func (w *Workspace) bootstrap(ctx context.Context) error {
-	for _, hooks := range w.opts.Hooks {
-		if hooks.Restore == nil {
-			continue
-		}
-		if restored, err := hooks.Restore(ctx, w); err != nil {
-			return err
-		} else if restored {
-			w.Origin = Restored
-			return first(ctx, w.putSecrets, w.putOutside)
-		}
+	if err := w.restore(ctx, func(h Hooks) restorer { return h.Restore }); err != nil {
+		return err
+	} else if w.Origin == Restored {
+		return first(ctx, w.putSecrets, w.putOutside)
 	}
 	inWorkspace := func(ctx context.Context) error { return w.putFiles(ctx, true) }
-	return first(ctx, w.seed, w.putSecrets, inWorkspace, w.putOutside, w.hook(func(h Hooks) hook { return h.Seeded }),
-		w.setUp, w.hook(func(h Hooks) hook { return h.SetUp }))
+	if err := first(ctx, w.seed, w.putSecrets, inWorkspace, w.putOutside, w.hook(func(h Hooks) hook { return h.Seeded })); err != nil {
+		return err
+	}
+	if err := w.restore(ctx, func(h Hooks) restorer { return h.Reuse }); err != nil || w.Origin == Restored {
+		return err
+	}
+	return first(ctx, w.setUp, w.hook(func(h Hooks) hook { return h.SetUp }))
+}
+
+type restorer = func(context.Context, *Workspace) (bool, error)
+
+// restore asks hooks until one has restored the workspace.
+func (w *Workspace) restore(ctx context.Context, pick func(Hooks) restorer) error {
+	for _, hooks := range w.opts.Hooks {
+		if fn := pick(hooks); fn != nil {
+			if restored, err := fn(ctx, w); err != nil {
+				return err
+			} else if restored {
+				w.Origin = Restored
+				break
+			}
+		}
+	}
+	return nil
 }
 
 func (w *Workspace) seed(ctx context.Context) error {

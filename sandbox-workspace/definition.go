@@ -49,6 +49,14 @@ type Definition struct {
 	Identity Identity `json:"-"`
 	Secrets  []Secret `json:"-"`
 	Agent    Agent
+
+	Checkpoints Checkpoints
+}
+
+// Checkpoints says which are taken unasked. It needs the [Hooks] of package checkpoint.
+type Checkpoints struct {
+	// AfterRun takes one whenever a [Workspace] is closed, if its files have changed.
+	AfterRun bool
 }
 
 // A Source is where files come from. At most one of the first four fields is set.

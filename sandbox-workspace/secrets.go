@@ -19,6 +19,9 @@ import (
 // secretsDir is a tmpfs. Unlike a secret mount, it can be filled while the sandbox runs.
 const secretsDir = "/run/sandseam-secrets"
 
+// IsSecretLink reports whether a symlink with that text stands for a [Secret] with a Target.
+func IsSecretLink(text string) bool { return strings.HasPrefix(text, secretsDir+"/") }
+
 // A Secret says where to find a value. It is looked up on each create and
 // resume, and only the reference is ever stored. Set one of Env, File and Value.
 type Secret struct {

@@ -43,6 +43,9 @@ type Hooks struct {
 	// Seeded runs once the source and the files are in, and SetUp once setup has
 	// passed. Neither does after a Restore.
 	Seeded, SetUp func(context.Context, *Workspace) error
+	// Reuse runs after Seeded. It may put in place what an earlier setup made of
+	// the same files, and then returns true. That takes the place of setup and SetUp.
+	Reuse func(context.Context, *Workspace) (bool, error)
 }
 
 // Origin is how a workspace came to be ready.

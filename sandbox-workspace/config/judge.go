@@ -85,6 +85,8 @@ func (j judge) why(s Setting) string {
 		return when(s.apply == nil, "undoes a hide")
 	case "secrets":
 		return when(s.apply != nil, "forwards a variable or a secret of this machine")
+	case "checkpoints":
+		return ""
 	case "source":
 		return j.source(s)
 	}

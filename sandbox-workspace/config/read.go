@@ -22,6 +22,7 @@ func init() {
 	maps.Copy(sections, map[string]func(value){
 		"agent":        readAgent,
 		"caches":       readCaches,
+		"checkpoints":  readCheckpoints,
 		"env":          readEnv,
 		"files":        each(readFile),
 		"git_identity": func(v value) { v.add(identitySetting(v.flag())) },

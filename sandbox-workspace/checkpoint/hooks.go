@@ -1,0 +1,215 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/sandseam/sandseam/sandbox"
+	workspace "github.com/sandseam/sandseam/sandbox-workspace"
+	"github.com/sandseam/sandseam/sandbox/driver/tree"
+)
+
+// HookOptions are the options of [Store.Hooks].
+type HookOptions struct {
+	// Kept hears of the checkpoint that keeps a temporary workspace's changes, and of their number.
+	Kept func(c Checkpoint, changes int)
+	// From is the ID of a checkpoint that takes the place of the source and of setup.
+	From string
+}
+
+// Hooks returns what [workspace.Options] need for these:
+//
+//   - A new workspace is tracked, and what its setup made is no change.
+//   - A kept one is restored from the checkpoint taken after an earlier setup, if
+//     the definition and the source's files are the same and that setup changed only the workspace.
+//   - Closing a temporary one that has a source and changes takes a [Kept] checkpoint.
+//   - Closing any takes a [Run] checkpoint, if its definition asks for that.
+//
+// A workspace that is a host mount or a volume is not tracked.
+func (s *Store) Hooks(opts HookOptions) workspace.Hooks {
+	var all sync.Map
+	of := func(w *workspace.Workspace) *tracker {
+		t, known := all.LoadOrStore(w, &tracker{Store: s, opts: opts, w: w})
+		if !known {
+			w.OnClose(func(ctx context.Context) error {
+				defer all.Delete(w)
+				return t.(*tracker).close(ctx)
+			})
+		}
+		return t.(*tracker)
+	}
+	return workspace.Hooks{
+		Attach:  func(ctx context.Context, w *workspace.Workspace) error { return of(w).attach(ctx) },
+		Restore: func(ctx context.Context, w *workspace.Workspace) (bool, error) { return of(w).restore(ctx) },
+		Through: func(w *workspace.Workspace, src tree.Source) tree.Source { return of(w).through(src) },
+		Seeded:  func(ctx context.Context, w *workspace.Workspace) error { return of(w).seeded(ctx) },
+		Reuse:   func(ctx context.Context, w *workspace.Workspace) (bool, error) { return of(w).reuse(ctx) },
+		SetUp:   func(ctx context.Context, w *workspace.Workspace) error { return of(w).setUp(ctx) },
+	}
+}
+
+// A tracker follows one workspace.
+type tracker struct {
+	*Store
+	opts HookOptions
+	w    *workspace.Workspace
+
+	// homes are the sandboxes that it has been in, oldest first.
+	homes []sandbox.Info
+	// seed is nil for a workspace that is not to be tracked.
+	seed           *Seed
+	tracked, ready bool
+	// key names the input of setup, and outside is the rest of the sandbox before it.
+	key, outside string
+}
+
+func (t *tracker) attach(ctx context.Context) error {
+	info := t.w.Info()
+	if t.homes = append(t.homes, info); len(t.homes) == 1 {
+		if _, shared := sharedWorkspace(info); !shared {
+			t.seed = t.NewSeed(ctx, t.w.Sandbox)
+		}
+		t.ready = t.w.Origin == workspace.Resumed
+		return nil
+	}
+	return t.with(ctx, "move the baseline", instance(info), func(s *session) error {
+		b, err := s.baseline(t.homes[len(t.homes)-2])
+		if b == nil {
+			return err
+		}
+		return s.setBaseline(info, b)
+	})
+}
+
+func (t *tracker) restore(ctx context.Context) (bool, error) {
+	if t.opts.From == "" {
+		return false, nil
+	}
+	err := t.Fill(ctx, t.w.Sandbox, t.opts.From)
+	t.tracked, t.ready = err == nil, err == nil
+	return true, err
+}
+
+func (t *tracker) through(src tree.Source) tree.Source {
+	if t.seed == nil {
+		return src
+	}
+	return t.seed.Through(src)
+}
+
+func (t *tracker) hasSetup() bool { return len(t.w.Definition.Install)+len(t.w.Definition.Setup) > 0 }
+
+func (t *tracker) seeded(ctx context.Context) error {
+	if t.seed == nil {
+		return nil
+	}
+	def := t.w.Definition
+	err := t.track(ctx, t.w.Sandbox, TrackOptions{Project: def.Source.Dir, Hide: def.Hide, Seed: t.seed},
+		&baseline{HideFrom: path(def.Project), AfterRun: def.Checkpoints.AfterRun})
+	if t.seed, t.tracked = nil, err == nil; errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
+}
+
+func (t *tracker) reuse(ctx context.Context) (restored bool, err error) {
+	sb := t.w.Sandbox
+	if !t.tracked || !sb.Info().Keep || !t.hasSetup() {
+		return false, nil
+	}
+	if t.key, err = t.setupKey(ctx, t.w); err != nil {
+		return false, err
+	}
+	records, _ := t.records() // without a damaged one, setup just runs
+	for _, r := range slices.Backward(records) {
+		if r.Key != t.key || expired(r.Expires) {
+			continue
+		}
+		// Damage is found before anything is written.
+		if err = t.Fill(ctx, sb, r.ID); !errors.Is(err, ErrDamaged) {
+			t.ready = err == nil
+			return true, err
+		}
+	}
+	t.outside, err = outside(ctx, sb)
+	return false, err
+}
+
+func (t *tracker) setUp(ctx context.Context) error {
+	sb := t.w.Sandbox
+	if t.tracked && t.hasSetup() {
+		if err := t.Accept(ctx, sb); err != nil {
+			return err
+		}
+	}
+	if t.key != "" {
+		after, err := outside(ctx, sb)
+		if err == nil && after == t.outside {
+			_, err = t.take(ctx, sb, func(r *record) { r.Kind, r.Key = Setup, t.key })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	t.ready = true
+	return nil
+}
+
+func (t *tracker) close(ctx context.Context) error {
+	sb := t.w.Sandbox
+	info, made := sb.Info(), t.w.Origin != workspace.Resumed
+	b, err := t.baseline(info)
+	if b != nil && t.ready {
+		ending := made && !info.Keep && (t.w.Definition.Source != workspace.Source{} || t.opts.From != "")
+		if b.AfterRun || ending {
+			err = t.keep(ctx, b.AfterRun, ending)
+		}
+	}
+	if made && (!info.Keep || !t.ready) {
+		for _, home := range t.homes {
+			err = cmp.Or(err, t.untrack(home))
+		}
+	}
+	return err
+}
+
+// keep takes the last checkpoint of a run: a whole one if asked, and else one of the changes if they would be lost.
+func (t *tracker) keep(ctx context.Context, whole, ending bool) error {
+	sb := t.w.Sandbox
+	return t.with(ctx, "keep the changes in "+sb.Name(), instance(sb.Info()), func(s *session) (err error) {
+		var r *record
+		var changes []Change
+		if ending {
+			// Without .git at first, which is most of the work and no change.
+			if r, err = s.reviewable(ctx, sb, false); err == nil {
+				changes, err = s.changes(r)
+			}
+			if err != nil || len(changes) == 0 && !whole {
+				return err
+			}
+		}
+		kind := Kept
+		if whole {
+			kind = Run
+			r, err = (&capture{session: s, sb: sb}).run(ctx)
+		} else if withGit, failed := s.reviewable(ctx, sb, true); failed == nil {
+			r = withGit // else the changes alone are better than nothing
+		}
+		if err != nil {
+			return err
+		}
+		if last, failed := s.Find(sb.Info(), ""); failed == nil && !ending {
+			if same, _ := s.record(last.ID); same != nil && same.Root == r.Root {
+				return nil
+			}
+		}
+		r.Kind = kind
+		if err = s.add(r); err == nil && len(changes) > 0 && t.opts.Kept != nil {
+			t.opts.Kept(r.Checkpoint, len(changes))
+		}
+		return err
+	})
+}
