@@ -43,7 +43,10 @@ func (a *app) loadConfig(cmd *cobra.Command, flags *createFlags) (*config.Config
 	if err != nil {
 		return nil, err
 	}
-	if err := flags.seed.check(cmd); err != nil {
+	if flags.from == "" { // a fork has no flags for a source
+		err = flags.seed.check(cmd)
+	}
+	if err != nil {
 		return nil, err
 	}
 	def := workspace.Definition{Spec: spec, Source: flags.seed.build(cmd.Context())}
@@ -139,9 +142,7 @@ func (a *app) trustVerb() *cobra.Command {
 			return err
 		}
 		if !*yes && !review.Trusted {
-			fmt.Fprint(a.stdout, "Trust this file? [y/N] ")
-			answer, _ := bufio.NewReader(interruptible(cmd.Context(), stdin{})).ReadString('\n')
-			if !slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer))) {
+			if !a.confirm(cmd.Context(), "Trust this file?") {
 				return errors.New("the file is not trusted: answer y, or pass --yes")
 			}
 		}
@@ -152,6 +153,12 @@ func (a *app) trustVerb() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+func (a *app) confirm(ctx context.Context, question string) bool {
+	fmt.Fprint(a.stdout, question, " [y/N] ")
+	answer, _ := bufio.NewReader(interruptible(ctx, stdin{})).ReadString('\n')
+	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }
 
 // show puts the requests last, where no length of file can scroll them away.

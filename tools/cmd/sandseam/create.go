@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox"
 	workspace "github.com/sandseam/sandseam/sandbox-workspace"
+	"github.com/sandseam/sandseam/sandbox-workspace/checkpoint"
 	"github.com/sandseam/sandseam/sandbox-workspace/config"
 )
 
@@ -25,6 +26,11 @@ type createFlags struct {
 	passing map[string]string
 	// check can refuse the merged config before anything is made.
 	check func(*config.Config) error
+	// discard does without checkpoints, and diffs needs them whatever the source.
+	discard, diffs bool
+	// from is the checkpoint that fills the workspace, and store is set once it is in use.
+	from  string
+	store *checkpoint.Store
 }
 
 func (f *createFlags) register(cmd *cobra.Command) {
@@ -33,6 +39,7 @@ func (f *createFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.unmount, "unmount", nil, "leave out the config's mount at `DST`")
 	flags.BoolVar(&f.resume, "resume", false, "keep the sandbox, and use the same one whenever the config is the same")
+	flags.BoolVar(&f.discard, "discard", false, "keep no baseline and no changes on this machine: diff and apply will not work")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show the output of the setup steps")
 }
 
@@ -77,6 +84,11 @@ func (a *app) withWorkspace(cmd *cobra.Command, flags *createFlags, fn func(*san
 	}
 	if flags.verbose {
 		opts.Output = a.stderr
+	}
+	if err := a.track(flags, cfg.Definition, &opts); err != nil {
+		return err
+	} else if flags.store != nil {
+		defer a.tidy(ctx, flags.store)
 	}
 	return a.withProvider(ctx, func(p *sandbox.Provider) error {
 		var w *workspace.Workspace

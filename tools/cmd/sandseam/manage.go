@@ -60,9 +60,14 @@ func (a *app) rmVerb() *cobra.Command {
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return a.withProvider(cmd.Context(), func(p *sandbox.Provider) error {
 				return a.withProgress("removing", func(line *progress) (err error) {
+					known, _ := p.List(cmd.Context()) // Destroy fails too, and says more
 					for _, name := range names {
 						line.set(sandbox.Progress{Step: "removing " + name})
-						err = errors.Join(err, p.Destroy(cmd.Context(), name))
+						failed := p.Destroy(cmd.Context(), name)
+						if failed == nil {
+							failed = retire(cmd.Context(), known, name)
+						}
+						err = errors.Join(err, failed)
 					}
 					return hintAtList(err)
 				})

@@ -42,6 +42,9 @@ func (a *app) mcpVerb() *cobra.Command {
 			}
 			return a.withWorkspace(cmd, &f.createFlags, func(p *sandbox.Provider, w *workspace.Workspace) error {
 				f.offerMounts(p, w)
+				if f.store != nil && f.store.Tracked(w.Info()) {
+					f.opts.Checkpoints = f.store.Tools()
+				}
 				box, err := tools.New(w.Sandbox, f.opts)
 				if err != nil {
 					return err
@@ -80,6 +83,7 @@ func (f *mcpFlags) prepare() (err error) {
 		}
 		return nil
 	}
+	f.diffs = true
 	mounts.Secrets = map[string][]byte{}
 	for _, word := range f.secrets {
 		name, file, _ := strings.Cut(word, "=")

@@ -104,7 +104,7 @@ func (a *app) join(ctx context.Context, name string, flags *joinFlags, args []st
 		return err
 	}
 	return a.withProvider(ctx, func(p *sandbox.Provider) error {
-		w, err := workspace.Open(ctx, p, name, workspace.Options{}, secrets...)
+		w, err := workspace.Open(ctx, p, name, a.rejoining(), secrets...)
 		if err != nil {
 			return hintAtList(err)
 		}
