@@ -119,6 +119,9 @@ func (a *api) send(ctx context.Context, method, address string, in any) (io.Read
 			return nil, err
 		}
 		req.Header.Set("Content-Type", "application/json")
+		if method == http.MethodPatch {
+			req.Header.Set("Content-Type", "application/merge-patch+json")
+		}
 		req.Header.Set("Accept", "application/json")
 		res, err := a.client.Do(req)
 		if err != nil {

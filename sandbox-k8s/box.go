@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,8 +42,11 @@ type box struct {
 }
 
 func (b *box) state() driver.State {
-	if b.pod == nil || b.pod.ended() != nil {
+	switch {
+	case b.pod == nil || b.pod.ended() != nil:
 		return driver.StateStopped
+	case b.pod.Metadata.Annotations[annotationPaused] == "true":
+		return driver.StatePaused
 	}
 	return driver.StateRunning
 }
@@ -139,7 +144,7 @@ func (b *box) start(ctx context.Context, given []driver.Mount, first bool, progr
 func (b *box) setup(given []driver.Mount) (*wire.Setup, error) {
 	// A kubelet may cap processes, but a Pod can neither ask for that nor see it.
 	return b.Setup(given, driver.Capabilities{
-		Gaps: []driver.Gap{driver.GapProcessCap}, MountKinds: mountKinds, WritableRoot: b.pod.Spec.SecurityContext.RunAsUser == 0,
+		Pause: true, Stats: true, Gaps: []driver.Gap{driver.GapProcessCap}, MountKinds: mountKinds, WritableRoot: b.pod.Spec.SecurityContext.RunAsUser == 0,
 	})
 }
 
@@ -189,19 +194,32 @@ func (b *box) connect(ctx context.Context, setup *wire.Setup) (driver.Sandbox, e
 	if err != nil {
 		return nil, b.explain(ctx, err)
 	}
-	return &spawn.Sandbox{Client: client, Temporary: owner, Remove: func(ctx context.Context) error {
-		if owner { // whose leaving has ended the guest
-			return b.delete(ctx, pods, b.pod, 0)
-		}
-		// Another program may have given it a new Pod.
-		now, err := b.find(ctx, b.Name)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && now.ID != b.ID {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		return now.remove(ctx)
-	}}, nil
+	sb := &spawn.Sandbox{Client: client, Temporary: owner, Remove: b.findAndRemove}
+	if owner { // whose leaving ends the guest
+		sb.Remove = func(ctx context.Context) error { return b.delete(ctx, pods, b.pod, 0) }
+	}
+	return &spawn.Stewarded{Sandbox: sb, Note: b.notePaused}, nil
+}
+
+func (b *box) notePaused(ctx context.Context, paused bool) error {
+	// With the UID, a later Pod of this name refuses the patch.
+	patch := tree{"metadata": tree{"uid": b.pod.Metadata.UID, "annotations": tree{annotationPaused: strconv.FormatBool(paused)}}}
+	err := b.call(ctx, http.MethodPatch, b.url(nil, pods, b.pod.Metadata.Name), patch, nil)
+	if err != nil {
+		return cmp.Or(b.gone(ctx), err)
+	}
+	return nil
+}
+
+// findAndRemove allows for another program having given the sandbox a new Pod.
+func (b *box) findAndRemove(ctx context.Context) error {
+	now, err := b.find(ctx, b.Name)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && now.ID != b.ID {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return now.remove(ctx)
 }
 
 // remove deletes the claim first, so that nobody starts the sandbox again.

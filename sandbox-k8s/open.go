@@ -66,7 +66,7 @@ func (b *box) over() bool { return b.Expired() || b.claim == nil && b.state() ==
 // Pod's status to show that its guest has ended.
 const openWait = 90 * time.Second
 
-// Open implements [driver.Provider].
+// Open implements [driver.Provider]. It resumes a sandbox that is paused.
 func (p *provider) Open(ctx context.Context, name string, secrets []driver.Mount) (driver.Sandbox, error) {
 	began := time.Now()
 	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
@@ -98,7 +98,11 @@ func (b *box) open(ctx context.Context, secrets []driver.Mount) (sb driver.Sandb
 	if err = b.await(ctx, mainContainer); err != nil {
 		return nil, errors.Is(err, errDeleted) || b.pod.ended() != nil, err
 	}
-	sb, err = b.connect(ctx, nil)
+	if sb, err = b.connect(ctx, nil); err == nil && b.state() == driver.StatePaused {
+		if err = sb.Resume(ctx); err != nil {
+			return nil, false, cmp.Or(err, sb.Close())
+		}
+	}
 	if b.claim != nil && errors.Is(err, wire.ErrVersion) {
 		// The guest of another release makes way for ours. The files stay.
 		return nil, true, cmp.Or(b.delete(ctx, pods, b.pod, 1), err)

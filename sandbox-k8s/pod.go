@@ -34,6 +34,8 @@ const (
 	annotationRecord = "sandseam/record"
 	// annotationPod is on a claim, so that each of its Pods is like the first.
 	annotationPod = "sandseam/pod"
+	// annotationPaused is "true" on the Pod of a paused sandbox.
+	annotationPaused = "sandseam/paused"
 )
 
 // A Pod's containers, in the order in which they run.

@@ -4,6 +4,8 @@ package k8s
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"net"
 	"net/url"
 	"os"
@@ -30,8 +32,8 @@ const (
 // A rig is the cluster of test/rig/k8s.sh.
 type rig struct {
 	*testing.T
-	url  string
-	opts Options
+	url, dir string
+	opts     Options
 }
 
 func onCluster(t *testing.T) rig {
@@ -45,7 +47,7 @@ func onCluster(t *testing.T) rig {
 	require.NoError(t, err)
 	r.opts, err = parseURL(u)
 	require.NoError(t, err)
-	r.opts.Image, r.opts.Grace = busybox, grace
+	r.dir, r.opts.Image, r.opts.Grace = filepath.Dir(r.opts.Kubeconfig), busybox, grace
 	return r
 }
 
@@ -71,7 +73,7 @@ func (r rig) create(spec sandbox.Spec) *sandbox.Sandbox {
 
 // admin has all rights, where the provider has only those that we ship.
 func (r rig) admin() *api {
-	a, err := newAPI(Options{Kubeconfig: filepath.Join(filepath.Dir(r.opts.Kubeconfig), "admin.kubeconfig"), Namespace: r.opts.Namespace})
+	a, err := newAPI(Options{Kubeconfig: filepath.Join(r.dir, "admin.kubeconfig")})
 	require.NoError(r, err)
 	r.Cleanup(func() { a.Close() })
 	return a
@@ -79,8 +81,8 @@ func (r rig) admin() *api {
 
 func (r rig) kubectl(stdin string, args ...string) string {
 	r.Helper()
-	cmd := exec.Command(filepath.Join(filepath.Dir(r.opts.Kubeconfig), "kubectl"), args...)
-	cmd.Stdin = strings.NewReader(stdin)
+	cmd := exec.Command(filepath.Join(r.dir, "kubectl"), args...)
+	cmd.Stdin = strings.NewReader("---\n" + stdin) // or braces would mean JSON
 	out, err := cmd.CombinedOutput()
 	require.NoError(r, err, "%s", out)
 	return string(out)
@@ -134,4 +136,33 @@ func (r rig) output(sb *sandbox.Sandbox, script string) string {
 	require.NoError(r, err)
 	require.Zero(r, res.ExitCode, "%s: %s", script, res.Stderr)
 	return strings.TrimSpace(string(res.Stdout))
+}
+
+// apply makes an object until the test ends.
+func (r rig) apply(manifest string) {
+	r.kubectl(manifest, "apply", "-f-")
+	r.Cleanup(func() { r.kubectl(manifest, "delete", "--wait=false", "-f-") })
+}
+
+// traces lists the resources in which the sandbox of that name is, and is to stay.
+func (r rig) traces(name string) (found []string) {
+	a := r.admin()
+	for _, resource := range []string{pods, claims} {
+		if o, err := a.get(r.Context(), resource, prefix+name); !errors.Is(err, fs.ErrNotExist) {
+			require.NoError(r, err)
+			if !o.deleting() {
+				found = append(found, resource)
+			}
+		}
+	}
+	return found
+}
+
+// together runs subtests that mostly wait. t.Parallel would allow one for each core.
+func together(t *testing.T, cases map[string]func(*testing.T)) {
+	var wg sync.WaitGroup
+	for name, run := range cases {
+		wg.Go(func() { t.Run(name, run) })
+	}
+	wg.Wait()
 }

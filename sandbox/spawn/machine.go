@@ -142,13 +142,13 @@ func (m *Machine) connect(ctx context.Context, conn io.ReadWriteCloser, name, id
 	if err != nil {
 		return nil, err
 	}
-	return &confined{machine: m, id: id, Sandbox: &Sandbox{Client: client, Temporary: owner, Remove: func(ctx context.Context) error {
+	return m.steward(id, &Sandbox{Client: client, Temporary: owner, Remove: func(ctx context.Context) error {
 		// The keeper of a temporary sandbox deletes it, or exits with a failure.
 		if process, ok := conn.(interface{ Succeeded() bool }); ok && owner && process.Succeeded() {
 			return nil
 		}
 		return m.remove(ctx, name, id)
-	}}}, nil
+	}}), nil
 }
 
 func (m *Machine) remove(ctx context.Context, name, id string) error {

@@ -4,8 +4,9 @@
 # NetworkPolicy enforcement. A stock of local volumes stands in for a provisioner; "up" refills it.
 #
 # The exported URL is for the service account of those manifests. Beside its kubeconfig are
-# "admin.kubeconfig" and "kubectl", which runs as the administrator. The API server is relayed to
-# this machine's loopback, port SBX_K8S_PORT.
+# "admin.kubeconfig", "kubectl", which runs as the administrator, and "rig", which runs this script.
+# "image NAME ROOTFS_TAR" adds an image. The API server is relayed to this machine's loopback, port
+# SBX_K8S_PORT.
 NAME=k8s
 # shellcheck source=test/rig/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -13,6 +14,7 @@ VERSION=1.34.3
 BIN=$SBX_CACHE/k8s-$VERSION/bin
 PORT=${SBX_K8S_PORT:-16443}
 NODE_IP=10.200.0.1 # on a link that exists only inside the box
+SERVICE_IP=10.202.0.1 # where a Pod looks for the API server
 VOLUMES=120
 cli() { "$D/kubectl" "$@"; }
 images() { ctr -a "$D/containerd.sock" -n k8s.io images "$@"; }
@@ -28,7 +30,7 @@ certificates() {
 	local new=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365)
 	"${new[@]}" -subj /CN=rig -keyout "$D/ca.key" -out "$D/ca.crt"
 	new+=(-CA "$D/ca.crt" -CAkey "$D/ca.key" -addext "basicConstraints=critical,CA:FALSE")
-	"${new[@]}" -subj /CN=server -keyout "$D/server.key" -out "$D/server.crt" -addext "subjectAltName=IP:127.0.0.1,IP:$NODE_IP"
+	"${new[@]}" -subj /CN=server -keyout "$D/server.key" -out "$D/server.crt" -addext "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,IP:$SERVICE_IP"
 	"${new[@]}" -subj /O=system:masters/CN=admin -keyout "$D/admin.key" -out "$D/admin.crt"
 	openssl ecparam -name prime256v1 -genkey -noout -out "$D/accounts.key"
 }
@@ -50,7 +52,8 @@ configure() {
 	kubeconfig "$PORT" "$admin" >"$D/admin.kubeconfig"
 	kubeconfig 6443 "$admin" >"$D/box.kubeconfig"
 	printf '#!/bin/bash\nexec %q --kubeconfig %q --cache-dir %q "$@"\n' "$BIN/kubectl" "$D/admin.kubeconfig" "$D/cache" >"$D/kubectl"
-	chmod +x "$D/kubectl"
+	printf '#!/bin/bash\nSBX_STATE=%q SBX_CACHE=%q exec bash %q "$@"\n' "$SBX_STATE" "$SBX_CACHE" "$SELF" >"$D/rig"
+	chmod +x "$D/kubectl" "$D/rig"
 	cat >"$D/containerd.toml" <<-END
 		version = 2
 		root = "$D/containerd"
@@ -62,7 +65,7 @@ configure() {
 		cni = {bin_dir = "/usr/lib/cni", conf_dir = "$D/cni"}
 	END
 	cat >"$D/cni/rig.conflist" <<-END
-		{"cniVersion": "1.0.0", "name": "rig", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
+		{"cniVersion": "1.0.0", "name": "rig", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
 		 "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.201.0.0/22"}]]}}]}
 	END
 	cat >"$D/kubelet.json" <<-END
@@ -87,6 +90,8 @@ serve() {
 	done
 	ip link add node0 up type bridge
 	ip addr add "$NODE_IP/32" dev node0
+	ip addr add "$SERVICE_IP/32" dev node0
+	socat "TCP-LISTEN:443,bind=$SERVICE_IP,fork,nodelay" TCP:127.0.0.1:6443,nodelay 2>/dev/null &
 	export GOGC=300 # processor time is scarcer than memory
 	containerd -c "$D/containerd.toml" &>"$D/containerd.log" &
 	etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 \
@@ -183,4 +188,4 @@ down() {
 	if p=$(relay_pid); then kill "$p"; fi
 	box_stop
 }
-main "$@"
+if [[ ${1:-} == image ]]; then image "${@:2}"; else main "$@"; fi

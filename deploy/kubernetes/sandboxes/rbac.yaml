@@ -12,14 +12,14 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, watch, patch, delete]
   # A WebSocket needs get, and since Kubernetes 1.35 create too.
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [create, get, list, delete]
+    verbs: [create, get, list, watch, delete]
   # What the replicas of sandboxd agree on. The library needs none.
   - apiGroups: [""]
     resources: [configmaps]
