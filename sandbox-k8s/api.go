@@ -242,7 +242,8 @@ func (a *api) list(ctx context.Context, resource string, query url.Values) (all 
 	}
 }
 
-var errDeleted = driver.Errorf(driver.ErrUnavailable, "its Pod was deleted")
+// errDeleted cannot tell more, as the cause goes with the Pod.
+var errDeleted = driver.Errorf(driver.ErrUnavailable, "its Pod was evicted or deleted")
 
 // follow returns the first state of o, from this one on, that done accepts. It
 // is the last one seen if that fails, with errDeleted if o has gone.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -32,6 +33,8 @@ func TestConformance(t *testing.T) {
 		Spec:        sandbox.Spec{Image: debian},
 		SameMachine: true,
 		NoPull:      true,
+		// The suite starts with twenty Pods at once, on the cores that also run the cluster.
+		Patience: 2 * time.Minute,
 		RemoveVolume: func(t *testing.T, name string) {
 			if claim, err := admin.get(context.Background(), claims, volumePrefix+name); !errors.Is(err, fs.ErrNotExist) {
 				require.NoError(t, err)

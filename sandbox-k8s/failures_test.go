@@ -78,8 +78,12 @@ func TestAnEndNamesTheCause(t *testing.T) {
 	}
 	together(t, map[string]func(*testing.T){
 		"eviction": func(t *testing.T) {
-			ends(r.with(t), sandbox.Spec{}, "its Pod was evicted: Eviction API", func(sb *sandbox.Sandbox) {
-				a, name := r.with(t).admin(), prefix+sb.Name()
+			// Or the Pod, and with it the cause, could go before a busy test has looked.
+			r := r.with(t)
+			r.opts.Template = []byte("metadata: {finalizers: [sandseam.test/hold]}")
+			ends(r, sandbox.Spec{}, "its Pod was evicted: Eviction API", func(sb *sandbox.Sandbox) {
+				a, name := r.admin(), prefix+sb.Name()
+				t.Cleanup(func() { r.kubectl("", "patch", "pod", name, "--type=merge", `-p={"metadata": {"finalizers": null}}`) })
 				eviction := tree{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": tree{"name": name}}
 				require.NoError(t, a.call(t.Context(), http.MethodPost, a.url(nil, pods, name, "eviction"), eviction, nil))
 			})
@@ -87,7 +91,7 @@ func TestAnEndNamesTheCause(t *testing.T) {
 		"out of memory": func(t *testing.T) {
 			spec := sandbox.Spec{Limits: sandbox.Limits{Memory: 48 << 20}, Mounts: []sandbox.Mount{{Kind: driver.MountTmpfs, Target: "/m"}}}
 			ends(r.with(t), spec, "ran out of memory", func(sb *sandbox.Sandbox) {
-				// The limit less a little is the size of the tmpfs, and the guest holds the rest.
+				// The file alone would fill the memory, and only the guest is large enough to be killed.
 				err := sb.WriteFrom(t.Context(), "/m/f", io.LimitReader(rand.NewChaCha8([32]byte{}), 48<<20), 0o644)
 				require.ErrorIs(t, err, sandbox.ErrLost)
 			})

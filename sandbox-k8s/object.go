@@ -88,7 +88,7 @@ func (o *object) ended() error {
 		return driver.Errorf(driver.ErrUnavailable, "its Pod was evicted: %s", oneLine(cmp.Or(o.Status.Message, c.Message, c.Reason)))
 	}
 	if o.deleting() {
-		return errDeleted
+		return driver.Errorf(driver.ErrUnavailable, "its Pod was deleted")
 	}
 	if strings.HasPrefix(o.Status.Reason, "OutOf") {
 		return driver.Errorf(driver.ErrNoCapacity, "its node had no room: %s", oneLine(o.Status.Message))

@@ -135,7 +135,8 @@ func (l *layout) add(name, kind string, source tree) {
 }
 
 func newLayout(r *spawn.Record) (l layout) {
-	l.add(guestVolume, "emptyDir", tree{})
+	// From a disk, the guest would be paged out and in for ever once memory is short.
+	l.add(guestVolume, "emptyDir", tree{"medium": "Memory"})
 	l.add(secretVolume, "emptyDir", tree{"medium": "Memory"})
 	l.mounts = []tree{{"name": guestVolume, "mountPath": guestDir, "readOnly": true}}
 	if durable(r) {

@@ -105,9 +105,17 @@ func imageWorkspace(r rig) {
 	assert.Equal(r, odd, r.output(r.create(sandbox.Spec{Workspace: odd}), "pwd"))
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
+type spy struct {
+	next http.RoundTripper
+	note func(*http.Request)
+}
 
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+func (s spy) WrappedRoundTripper() http.RoundTripper { return s.next }
+
+func (s spy) RoundTrip(req *http.Request) (*http.Response, error) {
+	s.note(req)
+	return s.next.RoundTrip(req)
+}
 
 // calls pins the figures of docs/scale.md. Watches are left out, as a slow start takes more.
 func calls(r rig) {
@@ -116,14 +124,13 @@ func calls(r rig) {
 	tap := new(wiretap)
 	r = r.tapped(tap)
 	r.opts.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
+		return spy{next, func(req *http.Request) {
 			mu.Lock()
 			defer mu.Unlock()
 			if what := strings.NewReplacer("/api/v1/namespaces/sandboxes/", "", "/"+prefix+"counted", "").Replace(req.URL.Path); what != events && !req.URL.Query().Has("watch") {
 				seen = append(seen, req.Method+" "+what)
 			}
-			return next.RoundTrip(req)
-		})
+		}}
 	})
 	sb := r.create(sandbox.Spec{Name: "counted"})
 	for range 20 {

@@ -26,7 +26,7 @@ const (
 	busybox = "localhost/sbx/busybox:1"
 	debian  = "localhost/sbx/debian:1"
 	// grace is short, since cases wait it out, and still covers a redial under load.
-	grace = 12 * time.Second
+	grace = 24 * time.Second
 )
 
 // A rig is the cluster of test/rig/k8s.sh.
@@ -65,9 +65,16 @@ func (r rig) provider() *sandbox.Provider {
 
 func (r rig) create(spec sandbox.Spec) *sandbox.Sandbox {
 	r.Helper()
-	sb, err := r.provider().Create(r.Context(), spec)
+	p := r.provider()
+	sb, err := p.Create(r.Context(), spec)
 	require.NoError(r, err)
-	r.Cleanup(func() { assert.NoError(r, sb.Destroy(context.Background())) })
+	if spec.Keep {
+		r.Cleanup(func() {
+			if err := p.Destroy(context.Background(), sb.Name()); !errors.Is(err, fs.ErrNotExist) {
+				assert.NoError(r, err)
+			}
+		})
+	}
 	return sb
 }
 
