@@ -53,7 +53,6 @@ require (
 	golang.org/x/time v0.15.0 // indirect
 	gopkg.in/inf.v0 v0.9.1 // indirect
 	k8s.io/apimachinery v0.37.4 // indirect
-	k8s.io/client-go v0.37.4 // indirect
 	k8s.io/klog/v2 v2.140.0 // indirect
 	k8s.io/kube-openapi v0.0.0-20260721132016-d427ff9ee9ad // indirect
 	k8s.io/utils v0.0.0-20260626114624-be93311217bd // indirect
@@ -74,6 +73,7 @@ require (
 	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/tools v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
+	k8s.io/client-go v0.37.4
 	pgregory.net/rapid v1.3.0
 )
 

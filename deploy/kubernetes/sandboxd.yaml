@@ -35,7 +35,6 @@ spec:
           command: [/usr/local/bin/sandboxd]
           args:
             - --backend=k8s:?namespace=sandboxes
-            - --realm=sandboxd
             - --base=/var/lib/sandboxd/base
             - --token-file=/run/sandboxd/tokens
             - --host=0.0.0.0
