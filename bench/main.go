@@ -48,6 +48,9 @@ func (b *bench) run(pattern string) (err error) {
 	if err := b.daemon(ctx); err != nil {
 		return err
 	}
+	if err := b.workspaces(ctx); err != nil {
+		return err
+	}
 	if err := b.distantSSH(ctx); err != nil {
 		return fmt.Errorf("ssh: %w", err)
 	}

@@ -24,17 +24,20 @@ func CheckPattern(pattern string) error {
 	return nil
 }
 
-// Hidden tells whether Hide covers a slash-separated name of the workspace.
+// Hidden tells whether Hide, or a mask, covers a slash-separated name of the workspace.
 //
 // As in .gitignore, a pattern with no slash matches at any depth, and what is
 // below a match is hidden too. One with a slash starts at the project, and also
 // at the source. One that begins with "/" or "~/" is a path of this machine as well.
 func (d Definition) Hidden(name string) bool {
 	d = d.complete()
-	return d.hider().below(realPath(d.Source.Dir))(name)
+	masks := func(m Mount) bool {
+		return m.Kind == sandbox.MountMask && driver.Within(driver.Abs(d.workspace(), m.Target), driver.Abs(d.workspace(), name))
+	}
+	return slices.ContainsFunc(d.allMounts(), masks) || d.hider().below(realPath(d.Source.Dir))(name)
 }
 
-// A hider applies Hide, and the masks in the workspace, to this machine's files.
+// A hider applies Hide to this machine's files.
 type hider struct {
 	// relative patterns start at each root, and absolute ones at the top.
 	relative, absolute, roots []string
@@ -56,11 +59,6 @@ func (d Definition) hider() (h hider) {
 			h.relative = append(h.relative, pattern)
 		} else {
 			h.relative = append(h.relative, "**/"+pattern)
-		}
-	}
-	for _, m := range d.allMounts() {
-		if name, ok := strings.CutPrefix(driver.Abs(d.workspace(), m.Target), workspace); ok && m.Kind == sandbox.MountMask {
-			h.relative = append(h.relative, literal(name))
 		}
 	}
 	if len(h.relative) > 0 {

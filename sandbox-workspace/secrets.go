@@ -151,13 +151,20 @@ func (w *Workspace) putSecret(ctx context.Context, file string, s secretValue) e
 		return err
 	}
 	err := w.Symlink(ctx, file, target)
-	if errors.Is(err, fs.ErrExist) {
-		if info, _ := w.Lstat(ctx, target); info.Link == file {
-			return nil
-		}
+	if !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if info, _ := w.Lstat(ctx, target); info.Link == file {
+		return nil
+	}
+	if w.Origin != Resumed {
 		return driver.Errorf(fs.ErrExist, "another file is at %s: remove or hide it, or choose another target", target)
 	}
-	return err
+	// A program has saved its own over the link. To refuse would lock the user out.
+	if err := w.Rename(ctx, target, target+".replaced"); err != nil {
+		return err
+	}
+	return w.Symlink(ctx, file, target)
 }
 
 // scrub takes the secrets out of a command's output. A short value, such as

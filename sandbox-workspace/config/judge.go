@@ -31,6 +31,8 @@ type judge struct {
 	mounts []workspace.Mount
 	// exposed is whether commands can write the project's own files.
 	exposed bool
+	// masked is whether there is a mask, which guards a file at only one path.
+	masked bool
 }
 
 func (l *layers) requests() (all []Request) {
@@ -44,7 +46,7 @@ func (l *layers) requests() (all []Request) {
 	j.backend = valueOf[string](j.chosen, "on")
 	for _, s := range j.chosen {
 		if m, ok := s.data.(workspace.Mount); ok {
-			j.mounts = append(j.mounts, m)
+			j.mounts, j.masked = append(j.mounts, m), j.masked || m.Kind == sandbox.MountMask
 			source, _ := resolve(m.Source)
 			j.exposed = j.exposed || m.Kind == sandbox.MountHost && m.Writable && (inside(source, l.project) || inside(l.project, source))
 		}
@@ -77,7 +79,9 @@ func (j judge) why(s Setting) string {
 		return looser[float64](j, s, 0)
 	case "processes":
 		return looser(j, s, driver.DefaultProcesses)
-	case "ttl", "idle_timeout", "setup_timeout":
+	case "ttl", "idle_timeout":
+		return when(s.data != valueOf[time.Duration](j.inherited, s.id), "decides when the sandbox, and your work in it, ends")
+	case "setup_timeout":
 		return looser[time.Duration](j, s, 0)
 	case "git_identity":
 		return when(s.data == true && !valueOf[bool](j.inherited, s.id), "passes your name and email")
@@ -109,12 +113,12 @@ func (j judge) inSandbox(section string, s Setting) (why string, known bool) {
 		moves := slices.ContainsFunc(j.mounts, func(m workspace.Mount) bool {
 			return m.Cache == "" && m.Target != "" && !path.IsAbs(m.Target) && m.Target[0] != '~'
 		})
-		why = when(moves && j.targets != targetsOf(j.chosen), "moves your mounts that have a relative target")
+		why = when((moves || j.masked) && j.targets != targetsOf(j.chosen), "moves files from under your masks, or your mounts that have a relative target")
 	case "files", "skills":
 		if f, _ := s.data.(workspace.File); f.Git != "" {
 			why = runsGit
 		} else if f.Path != "" {
-			why = j.reads(f.Path)
+			why = cmp.Or(j.reads(f.Path), when(j.masked, passesMasks))
 		}
 	case "mounts":
 		why = cmp.Or(j.mount(s), j.uncovers(s))
@@ -124,7 +128,10 @@ func (j judge) inSandbox(section string, s Setting) (why string, known bool) {
 	return why, true
 }
 
-const runsGit = "runs git on this machine, with your credentials and network"
+const (
+	runsGit     = "runs git on this machine, with your credentials and network"
+	passesMasks = "could bring in a masked file at another path; hide would keep it out everywhere"
+)
 
 func when(is bool, why string) string {
 	if is {
@@ -159,7 +166,7 @@ func (j judge) source(s Setting) string {
 	case j.exposed && source.Dir != j.project:
 		return "could change your files, as the project is mounted writable"
 	}
-	return j.reads(s.path)
+	return cmp.Or(j.reads(s.path), when(j.masked && s.path != j.project, passesMasks))
 }
 
 func isShared(m workspace.Mount) bool {
@@ -194,7 +201,7 @@ func (j judge) mount(s Setting) string {
 	case m.Writable:
 		return "lets the sandbox change " + m.Source
 	}
-	return cmp.Or(j.reads(m.Source),
+	return cmp.Or(j.reads(m.Source), when(j.masked, passesMasks),
 		when(!OnThisMachine(j.backend), "mounts a path of another machine, where its symlinks cannot be checked"),
 		when(j.keep, "mounts a path in a kept sandbox, which would follow a symlink put there later"))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox-workspace/config"
 )
 
@@ -20,60 +21,67 @@ const (
 
 func TestRefusals(t *testing.T) {
 	for name, c := range map[string]struct {
-		user, project, on string
-		keep              bool
-		key, why          string
+		user, project, on, mask string
+		keep                    bool
+		key, why                string
 	}{
-		"backend":            {project: `on = "ssh://far"`, key: "on", why: "backend"},
-		"no isolation":       {project: `isolation = "none"`, key: "isolation", why: "lower"},
-		"landlock":           {project: `isolation = "landlock"`, key: "isolation", why: "lower"},
-		"below a VM":         {user: `isolation = "vm"`, project: `isolation = "container"`, on: "lxd:", key: "isolation", why: "lower"},
-		"network":            {project: `network = "open"`, key: "network", why: "network"},
-		"root":               {project: `user = "root"`, key: "user", why: "rights"},
-		"memory":             {user: `memory = "1g"`, project: `memory = "2g"`, key: "memory", why: "limit"},
-		"cpus":               {user: `cpus = 1`, project: `cpus = 1.5`, key: "cpus", why: "limit"},
-		"processes":          {project: `processes = 100000`, key: "processes", why: "limit"},
-		"ttl":                {user: `ttl = "1h"`, project: `ttl = "2h"`, key: "ttl", why: "limit"},
-		"identity":           {user: `git_identity = false`, project: `git_identity = true`, key: "git_identity", why: "name"},
-		"unhide":             {user: `hide = [".env"]`, project: `hide = ["!.env"]`, key: "hide", why: "undoes"},
-		"variable":           {project: `secrets.A = { env = "A" }`, key: "secrets.A", why: "forwards"},
-		"secret file":        {project: `secrets.A = { file = "data/file" }`, key: "secrets.A", why: "forwards"},
-		"source above":       {project: `source = ".."`, key: "source", why: "outside"},
-		"source at home":     {project: `source = "~/private"`, key: "source", why: "outside"},
-		"source by link":     {project: `source = "out"`, key: "source", why: "outside"},
-		"source in .git":     {project: `source = ".git"`, key: "source", why: ".git"},
-		"tar by link":        {project: `source.tar = "out/key"`, key: "source", why: "outside"},
-		"git source":         {project: `source = "https://example.com/a.git"`, key: "source", why: "runs git"},
-		"git path":           {project: `source.git = "data"`, key: "source", why: "runs git"},
-		"overwrite":          {user: guardsAPart, project: `source = { dir = ".", overwrite = true }`, key: "source", why: "overwrite"},
-		"file by link":       {project: `files = [{ source = "out/key", target = "k" }]`, key: "files.k", why: "outside"},
-		"missing file":       {project: `files = [{ source = "out/absent", target = "k", optional = true }]`, key: "files.k", why: "outside"},
-		"git's config":       {project: `files = [{ source = "data/../.git/config", target = "k" }]`, key: "files.k", why: ".git"},
-		"git skill":          {project: `skills.s.git = "git@example.com:a.git"`, key: "skills.s", why: "runs git"},
-		"skill at home":      {project: `skills.s.source = "~/private"`, key: "skills.s", why: "outside"},
-		"mount at home":      {project: `mounts = [{ source = "~/private" }]`, key: "mounts.~/private", why: "outside"},
-		"mount by link":      {project: `mounts = [{ source = "out", target = "/m" }]`, key: "mounts./m", why: "outside"},
-		"mount of a sibling": {project: `mounts = [{ source = "../project-2", target = "/m", optional = true }]`, key: "mounts./m", why: "outside"},
-		"writable mount":     {project: `mounts = [{ source = "data", writable = true }]`, key: "mounts.data", why: "change"},
-		"far mount":          {project: `mounts = [{ source = "data" }]`, on: "ssh://far", key: "mounts.data", why: "another machine"},
-		"kept mount":         {project: `mounts = [{ source = "data" }]`, keep: true, key: "mounts.data", why: "kept"},
-		"volume":             {project: `mounts = [{ kind = "volume", source = "v", target = "/v" }]`, key: "mounts./v", why: "other projects"},
-		"uncover":            {user: guardsAPart, project: `mounts = [{ target = "/p/./keys/", remove = true }]`, key: "mounts./p/./keys/", why: "uncovers"},
-		"move mounts":        {user: `mounts = [{ kind = "tmpfs", target = "keys" }]`, project: `workspace = "/w"`, key: "workspace", why: "moves"},
-		"agent's config":     {project: `agent.config = ["~/private"]`, key: "mounts.~/private", why: "outside"},
-		"user's state":       {project: `agent.persist_user = ["~/.agent"]`, key: "agent.persist_user", why: "other projects"},
-		"archive":            {project: `image = "root.tar"`, key: "image", why: "a file"},
-		"archive on ssh":     {project: `image = "/root.tar"`, on: "ssh://far", key: "image", why: "a file"},
-		"podman's archive":   {project: `image = "docker-archive:root.tar"`, on: "docker:", key: "image", why: "a file"},
-		"registry":           {project: `image = "registry.example.com/a"`, on: "docker:", key: "image", why: "contact"},
-		"setup in my files":  {user: mountsProject, project: `setup = "true"`, key: "setup", why: "mounted writable"},
-		"env over my files":  {user: mountsProject, project: `env.BASH_ENV = "x"`, key: "env.BASH_ENV", why: "mounted writable"},
+		"backend":              {project: `on = "ssh://far"`, key: "on", why: "backend"},
+		"no isolation":         {project: `isolation = "none"`, key: "isolation", why: "lower"},
+		"landlock":             {project: `isolation = "landlock"`, key: "isolation", why: "lower"},
+		"below a VM":           {user: `isolation = "vm"`, project: `isolation = "container"`, on: "lxd:", key: "isolation", why: "lower"},
+		"network":              {project: `network = "open"`, key: "network", why: "network"},
+		"root":                 {project: `user = "root"`, key: "user", why: "rights"},
+		"memory":               {user: `memory = "1g"`, project: `memory = "2g"`, key: "memory", why: "limit"},
+		"cpus":                 {user: `cpus = 1`, project: `cpus = 1.5`, key: "cpus", why: "limit"},
+		"processes":            {project: `processes = 100000`, key: "processes", why: "limit"},
+		"ttl":                  {project: `ttl = "1m"`, key: "ttl", why: "your work"},
+		"unmask by a copy":     {mask: "/workspace/data/file", project: `files = [{ source = "data", target = "k" }]`, key: "files.k", why: "masked"},
+		"unmask by a mount":    {mask: "data/file", project: `mounts = [{ source = "data", target = "/m" }]`, key: "mounts./m", why: "masked"},
+		"unmask by the source": {mask: "data/file", project: `source = "data"`, key: "source", why: "masked"},
+		"unmask by a move":     {mask: "/workspace/.env", project: `workspace = "/w"`, key: "workspace", why: "masks"},
+		"identity":             {user: `git_identity = false`, project: `git_identity = true`, key: "git_identity", why: "name"},
+		"unhide":               {user: `hide = [".env"]`, project: `hide = ["!.env"]`, key: "hide", why: "undoes"},
+		"variable":             {project: `secrets.A = { env = "A" }`, key: "secrets.A", why: "forwards"},
+		"secret file":          {project: `secrets.A = { file = "data/file" }`, key: "secrets.A", why: "forwards"},
+		"source above":         {project: `source = ".."`, key: "source", why: "outside"},
+		"source at home":       {project: `source = "~/private"`, key: "source", why: "outside"},
+		"source by link":       {project: `source = "out"`, key: "source", why: "outside"},
+		"source in .git":       {project: `source = ".git"`, key: "source", why: ".git"},
+		"tar by link":          {project: `source.tar = "out/key"`, key: "source", why: "outside"},
+		"git source":           {project: `source = "https://example.com/a.git"`, key: "source", why: "runs git"},
+		"git path":             {project: `source.git = "data"`, key: "source", why: "runs git"},
+		"overwrite":            {user: guardsAPart, project: `source = { dir = ".", overwrite = true }`, key: "source", why: "overwrite"},
+		"file by link":         {project: `files = [{ source = "out/key", target = "k" }]`, key: "files.k", why: "outside"},
+		"missing file":         {project: `files = [{ source = "out/absent", target = "k", optional = true }]`, key: "files.k", why: "outside"},
+		"git's config":         {project: `files = [{ source = "data/../.git/config", target = "k" }]`, key: "files.k", why: ".git"},
+		"git skill":            {project: `skills.s.git = "git@example.com:a.git"`, key: "skills.s", why: "runs git"},
+		"skill at home":        {project: `skills.s.source = "~/private"`, key: "skills.s", why: "outside"},
+		"mount at home":        {project: `mounts = [{ source = "~/private" }]`, key: "mounts.~/private", why: "outside"},
+		"mount by link":        {project: `mounts = [{ source = "out", target = "/m" }]`, key: "mounts./m", why: "outside"},
+		"mount of a sibling":   {project: `mounts = [{ source = "../project-2", target = "/m", optional = true }]`, key: "mounts./m", why: "outside"},
+		"writable mount":       {project: `mounts = [{ source = "data", writable = true }]`, key: "mounts.data", why: "change"},
+		"far mount":            {project: `mounts = [{ source = "data" }]`, on: "ssh://far", key: "mounts.data", why: "another machine"},
+		"kept mount":           {project: `mounts = [{ source = "data" }]`, keep: true, key: "mounts.data", why: "kept"},
+		"volume":               {project: `mounts = [{ kind = "volume", source = "v", target = "/v" }]`, key: "mounts./v", why: "other projects"},
+		"uncover":              {user: guardsAPart, project: `mounts = [{ target = "/p/./keys/", remove = true }]`, key: "mounts./p/./keys/", why: "uncovers"},
+		"move mounts":          {user: `mounts = [{ kind = "tmpfs", target = "keys" }]`, project: `workspace = "/w"`, key: "workspace", why: "moves"},
+		"agent's config":       {project: `agent.config = ["~/private"]`, key: "mounts.~/private", why: "outside"},
+		"user's state":         {project: `agent.persist_user = ["~/.agent"]`, key: "agent.persist_user", why: "other projects"},
+		"archive":              {project: `image = "root.tar"`, key: "image", why: "a file"},
+		"archive on ssh":       {project: `image = "/root.tar"`, on: "ssh://far", key: "image", why: "a file"},
+		"podman's archive":     {project: `image = "docker-archive:root.tar"`, on: "docker:", key: "image", why: "a file"},
+		"registry":             {project: `image = "registry.example.com/a"`, on: "docker:", key: "image", why: "contact"},
+		"setup in my files":    {user: mountsProject, project: `setup = "true"`, key: "setup", why: "mounted writable"},
+		"env over my files":    {user: mountsProject, project: `env.BASH_ENV = "x"`, key: "env.BASH_ENV", why: "mounted writable"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := newMachine(t)
 			m.link("project/out", "../private")
 			m.files(c.user, "\n"+c.project)
 			m.opts.Backend, m.opts.Flags.Spec.Keep = cmp.Or(c.on, "local:"), c.keep
+			if c.mask != "" {
+				m.opts.Flags.Spec.Mounts = []sandbox.Mount{{Kind: sandbox.MountMask, Target: c.mask}}
+			}
 
 			_, err := m.try()
 			var refused *config.UntrustedError
@@ -171,6 +179,12 @@ func TestLinksThatAreNeverFollowed(t *testing.T) {
 	m.link("project/out", "../private")
 	m.files(`mounts = [{ source = "out", target = "/m" }]`, "")
 	_, err := m.try()
+	require.ErrorContains(t, err, "the project's symlink leads")
+
+	m.link("project/out", ".git")
+	m.link("shortcut", "project")
+	m.files(`mounts = [{ source = "~/shortcut/out", writable = true }]`, "")
+	_, err = m.try()
 	require.ErrorContains(t, err, "the project's symlink leads")
 
 	m.link("project/later", "../absent")

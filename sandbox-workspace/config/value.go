@@ -240,29 +240,32 @@ func (v value) hostPath() string {
 		v.fail("%s is too long for a path", v.key)
 		return ""
 	}
-	if holdsHome(f.project) || !f.passesProject(name) {
+	direct := f.enterProject(name)
+	if direct == "" || holdsHome(f.project) {
 		return name
 	}
 	resolved, ok := resolve(name)
 	if !ok {
 		v.fail("%s: %s is a symlink that leads nowhere", v.key, name)
-	} else if f.layer == User && !inside(f.project, resolved) {
-		v.fail("%s: the project's symlink leads %s out, to %s: name that path if you mean it", v.key, name, resolved)
+	} else if f.layer == User && resolved != direct {
+		v.fail("%s: the project's symlink leads %s to %s: name that path if you mean it", v.key, name, resolved)
 	}
 	f.links = append(f.links, resolved)
 	return resolved
 }
 
-func (f *file) passesProject(name string) bool {
+// enterProject follows name's symlinks until it is in the project, and none of
+// the project's own. It is empty if name never gets there.
+func (f *file) enterProject(name string) (direct string) {
 	if inside(f.project, name) {
-		return true
+		return name
 	}
 	for dir := name; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if resolved, err := filepath.EvalSymlinks(dir); err == nil && inside(f.project, resolved) {
-			return true
+			direct = filepath.Join(resolved, name[len(dir):])
 		}
 	}
-	return false
+	return direct
 }
 
 // add records a setting at v's place.

@@ -150,10 +150,11 @@ func TestSecretsAreAppliedAgainAndNeverStored(t *testing.T) {
 		require.Equal(s, "canary-two canary-two unset", s.sh(w, show))
 		s.sh(w, fmt.Sprint("kill -0 ", server.Info().PID))
 
+		s.sh(w, "rm ~/.config/token; echo own >~/.config/token")
 		require.NoError(s, os.WriteFile(vault+"/token", []byte("canary-three"), 0o600))
 		w, err = workspace.Open(s.Context(), s.p, w.Name(), s.opts)
 		require.NoError(s, err)
-		require.Equal(s, "canary-three canary-three unset", s.sh(w, show))
+		require.Equal(s, "canary-three canary-three unset\nown", s.sh(w, show+"; cat ~/.config/token.replaced"))
 
 		plain, err := s.p.Open(s.Context(), w.Name())
 		require.NoError(s, err)
