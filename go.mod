@@ -14,6 +14,8 @@ require (
 
 require (
 	github.com/Microsoft/go-winio v0.6.2 // indirect
+	github.com/agnivade/levenshtein v1.2.2 // indirect
+	github.com/bmatcuk/doublestar/v4 v4.10.9 // indirect
 	github.com/containerd/errdefs v1.0.0 // indirect
 	github.com/containerd/errdefs/pkg v0.3.0 // indirect
 	github.com/davecgh/go-spew v1.1.2-0.20180830191138-d8f796af33cc // indirect
@@ -24,6 +26,7 @@ require (
 	github.com/fxamacker/cbor/v2 v2.9.1 // indirect
 	github.com/go-logr/logr v1.4.3 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
+	github.com/gofrs/flock v0.13.2 // indirect
 	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
 	github.com/hashicorp/go-retryablehttp v0.7.8 // indirect
 	github.com/json-iterator/go v1.1.12 // indirect
@@ -35,6 +38,7 @@ require (
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
 	github.com/opencontainers/go-digest v1.0.0 // indirect
 	github.com/opencontainers/image-spec v1.1.1 // indirect
+	github.com/pelletier/go-toml/v2 v2.4.3 // indirect
 	github.com/spf13/pflag v1.0.10 // indirect
 	github.com/x448/float16 v0.8.4 // indirect
 	go.opentelemetry.io/auto/sdk v1.1.0 // indirect
@@ -71,6 +75,7 @@ require (
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-mock v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-workspace v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/tools v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 	k8s.io/client-go v0.37.4
@@ -98,3 +103,5 @@ replace github.com/sandseam/sandseam/tools => ./tools
 replace github.com/sandseam/sandseam/sandbox-k8s => ./sandbox-k8s
 
 replace github.com/sandseam/sandseam/sandbox-egress => ./sandbox-egress
+
+replace github.com/sandseam/sandseam/sandbox-workspace => ./sandbox-workspace

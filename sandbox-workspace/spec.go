@@ -56,6 +56,9 @@ func (d Definition) spec(home string, remote bool) (sandbox.Spec, error) {
 			if _, err := os.Stat(m.Source); m.Optional && !remote && errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
+			if m.Confined && (d.Spec.Keep || remote) {
+				return spec, driver.Errorf(fs.ErrPermission, "a kept or distant sandbox would follow a symlink put at %s later: trust the file that asks for that mount", m.Source)
+			}
 			m.Target = cmp.Or(m.Target, m.Source)
 			more, err := hide.masks(m)
 			if err = cmp.Or(hide.check(m.Source), err); err != nil {

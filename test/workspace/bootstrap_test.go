@@ -66,6 +66,9 @@ func TestWhatAStrangerChoseIsConfined(t *testing.T) {
 	def := workspace.Definition{Mounts: []workspace.Mount{{Mount: sandbox.Mount{Source: project + "/data", Target: "/data"}, Confined: true}}}
 	require.Equal(t, "open", s.sh(s.create(def), "test ! -S /data/socket -a ! -e /data/.git/config; cat /data/file"))
 
+	_, err = workspace.Ensure(t.Context(), s.p, def, s.opts)
+	require.ErrorIs(t, err, fs.ErrPermission)
+
 	require.NoError(t, os.Symlink(private, project+"/swapped"))
 	def.Mounts[0].Source = project + "/swapped"
 	_, err = workspace.Create(t.Context(), s.p, def, s.opts)

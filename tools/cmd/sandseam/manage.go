@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandseam/sandseam/sandbox"
+	workspace "github.com/sandseam/sandseam/sandbox-workspace"
 )
 
 func (a *app) lsVerb() *cobra.Command {
@@ -65,6 +66,7 @@ func (a *app) rmVerb() *cobra.Command {
 						line.set(sandbox.Progress{Step: "removing " + name})
 						failed := p.Destroy(cmd.Context(), name)
 						if failed == nil {
+							workspace.Forget(known, name, workspace.Options{})
 							failed = retire(cmd.Context(), known, name)
 						}
 						err = errors.Join(err, failed)
