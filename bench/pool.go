@@ -19,13 +19,16 @@ import (
 	"github.com/sandseam/sandseam/sandbox/seed"
 )
 
-// claimSpeedup is the target for a claim over a create.
-const claimSpeedup = 50
+const (
+	// claimSpeedup is the target for a claim over a create.
+	claimSpeedup = 50
+	firstCommand = ", first command"
+)
 
 // pools has the rows about getting a sandbox that is ready for work.
 func (b *bench) pools(ctx context.Context, s server) error {
-	claim, served, seeding := s.name+"/claim, first command", s.name+"/claim through sandboxd", s.name+"/seed 10,000 files"
-	if s.name != "docker" && s.name != "k8s" || !b.wants(claim, served, seeding) {
+	claim, served, seeding := s.name+"/claim", s.name+"/claim through sandboxd", s.name+"/seed 10,000 files"
+	if s.name != "docker" && s.name != "k8s" || !b.wants(claim, claim+firstCommand, served, seeding) {
 		return nil
 	}
 	n, err := s.connect(ctx)
@@ -37,11 +40,15 @@ func (b *bench) pools(ctx context.Context, s server) error {
 	}
 	defer n.close()
 	defer n.provider.Close()
-	if b.wants(claim) {
-		err = b.claim(ctx, claim, n)
+	rounds := 9
+	if s.name == "k8s" { // each takes two Pods
+		rounds = 3
+	}
+	if b.wants(claim, claim+firstCommand) {
+		err = b.claim(ctx, claim, rounds, n)
 	}
 	if err == nil && b.wants(served) {
-		err = b.claimServed(ctx, served, s.name, n)
+		err = b.claimServed(ctx, served, s.name, rounds, n)
 	}
 	if err == nil && b.wants(seeding) && s.name == "docker" {
 		err = b.dockerCopy(ctx, seeding, n)
@@ -55,31 +62,42 @@ func whenFull(wait func() error, run job) job {
 		if err := wait(); err != nil {
 			return 0, err
 		}
+		time.Sleep(100 * time.Millisecond) // a server works on after it has answered
 		took, err := run()
 		return took, errors.Join(err, wait())
 	}
 }
 
-func (b *bench) claim(ctx context.Context, name string, n *native) error {
-	warm, err := pool.New(func(ctx context.Context) (*sandbox.Sandbox, error) { return n.provider.Create(ctx, n.spec) }, pool.Options{})
+func (b *bench) claim(ctx context.Context, name string, rounds int, n *native) error {
+	cold := func(ctx context.Context) (*sandbox.Sandbox, error) { return n.provider.Create(ctx, n.spec) }
+	warm, err := pool.New(cold, pool.Options{})
 	if err != nil {
 		return err
 	}
-	ours := whenFull(func() error { return warm.Wait(ctx) }, func() (time.Duration, error) {
-		start := time.Now()
-		sb, err := warm.Claim(ctx)
-		if err != nil {
-			return 0, err
-		}
-		defer sb.Close()
-		return since(start, run(ctx, sb, sandbox.Cmd{Args: []string{"true"}}))
-	})
-	err = b.measure(row{name, 5, ours, []baseline{{"Create", create(ctx, n.provider, n.spec), claimSpeedup}}})
+	// obtain times a way to a sandbox, and then the commands.
+	obtain := func(get func(context.Context) (*sandbox.Sandbox, error), commands int) job {
+		return whenFull(func() error { return warm.Wait(ctx) }, func() (time.Duration, error) {
+			start := time.Now()
+			sb, err := get(ctx)
+			if err != nil {
+				return 0, err
+			}
+			defer sb.Close()
+			for ; commands > 0 && err == nil; commands-- {
+				err = run(ctx, sb, sandbox.Cmd{Args: []string{"true"}})
+			}
+			return since(start, err)
+		})
+	}
+	err = b.measure(
+		row{name, rounds, obtain(warm.Claim, 0), []baseline{{"Create", obtain(cold, 0), claimSpeedup}}},
+		row{name + firstCommand, rounds, obtain(warm.Claim, 1), []baseline{{"Create", obtain(cold, 1), claimSpeedup}}},
+	)
 	return errors.Join(err, warm.Close())
 }
 
 // claimServed is a Create through our client of a daemon with --pool.
-func (b *bench) claimServed(ctx context.Context, name, backend string, n *native) error {
+func (b *bench) claimServed(ctx context.Context, name, backend string, rounds int, n *native) error {
 	if _, err := os.Stat(b.sandboxd); err != nil {
 		fmt.Printf("%-38s %s is not built: make sandboxd\n", name, b.sandboxd)
 		return nil
@@ -101,7 +119,7 @@ func (b *bench) claimServed(ctx context.Context, name, backend string, n *native
 			return err
 		}
 		ours := whenFull(full, create(ctx, d.provider, sandbox.Spec{}))
-		return b.measure(row{name, 5, ours, []baseline{{"Create", create(ctx, n.provider, n.spec), claimSpeedup}}})
+		return b.measure(row{name, rounds, ours, []baseline{{"Create", create(ctx, n.provider, n.spec), claimSpeedup}}})
 	}, "--backend", url, "--image", n.spec.Image, "--pool", "1")
 }
 

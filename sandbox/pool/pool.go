@@ -21,6 +21,8 @@ import (
 const (
 	// makers is how many sandboxes a pool makes at once.
 	makers = 4
+	// refillAfter lets a claim's first command go before the backend gets busy.
+	refillAfter = 20 * time.Millisecond
 	// checkEvery is how often warm sandboxes are checked, and checkWait how long one has to answer.
 	checkEvery = 30 * time.Second
 	checkWait  = 5 * time.Second
@@ -118,12 +120,16 @@ func (p *Pool[T]) TryClaim(ctx context.Context) (member T, ok bool) {
 		p.mu.Unlock()
 
 		ok = p.sound(ctx, e)
-		p.mu.Lock()
-		if p.refill(); !ok {
+		if !ok {
 			p.discard(e)
 		}
-		p.mu.Unlock()
-		if p.work.Done(); ok {
+		time.AfterFunc(refillAfter, func() {
+			defer p.work.Done()
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.refill()
+		})
+		if ok {
 			return e.member, true
 		}
 	}
@@ -175,7 +181,7 @@ func (p *Pool[T]) Close() error {
 	return p.closeErr
 }
 
-// refill and discard are called with the lock held.
+// refill is called with the lock held.
 func (p *Pool[T]) refill() {
 	for p.ctx.Err() == nil && p.making < makers && len(p.warm)+p.making < p.opts.Size {
 		p.making++
