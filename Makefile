@@ -8,7 +8,7 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler; without one the tests run plain.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build sandboxd install release archives soak capabilities test test-all test-servers test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
+.PHONY: build sandboxd install release archives soak capabilities test test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
@@ -30,15 +30,20 @@ archives:
 
 # Property tests draw the same cases on every run, unless another seed is given.
 export RAPID_SEED ?= 1
-SERVERS := DOCKER PODMAN SSH LXD INCUS
+SERVERS := DOCKER PODMAN SSH LXD INCUS K8S
+
+# These restart their servers or keep them busy, so they run one at a time, before all others.
+ALONE := /sandbox-(docker|ssh|lxd|k8s)$$|/soak$$
 
 test:
-	go test $(RACE) -timeout 20m work
+	@status=0; \
+	go test $(RACE) -timeout 20m -p 1 $$(go list work | grep -E '$(ALONE)') || status=1; \
+	go test $(RACE) -timeout 20m $$(go list work | grep -Ev '$(ALONE)') && exit $$status
 	@$(foreach s,$(SERVERS),$(if $(SANDSEAM_TEST_$(s)),,echo "SKIPPED: the tests on a real $(s) server; make test-all runs them";))
 
-# These two start the real servers, so they need root on Debian 12.
-test-all: sandboxd
-	SANDSEAM_TEST_ALL=1 test/rig/with-servers.sh $(MAKE) test-servers
+# These four start the real servers, so they need root on Debian 12.
+test-all:
+	SANDSEAM_TEST_ALL=1 test/rig/with-servers.sh $(MAKE) test
 
 bench-all:
 	test/rig/with-servers.sh $(MAKE) bench
@@ -54,13 +59,6 @@ capabilities:
 	SANDBOXTEST_REPORT=$$dir test/rig/with-servers.sh go test -p 1 -timeout 20m -run '^Test(Conformance|Mock)$$' \
 		./sandbox/sandboxtest ./sandbox-local ./sandbox-docker ./sandbox-ssh ./sandbox-lxd ./sandbox-k8s; \
 	go run ./test/capabilities "$$dir" >"$$dir/page"; cp "$$dir/page" docs/capabilities.md
-
-# These restart their servers, so they run one at a time, before all others.
-ALONE := /sandbox-(docker|ssh|lxd)$$|/soak$$
-
-test-servers:
-	go test $(RACE) -timeout 20m -p 1 $$(go list work | grep -E '$(ALONE)')
-	go test $(RACE) -timeout 20m $$(go list work | grep -Ev '$(ALONE)')
 
 FUZZTIME ?= 10s
 

@@ -30,7 +30,7 @@ func ExampleToolbox_Call() {
 	defer box.Close()
 
 	// The name and the arguments come from the model, and the result goes back to it.
-	res := box.Call(context.Background(), "grep", json.RawMessage(`{"pattern": "sec"}`))
-	fmt.Println(res.IsError, res.Text())
-	// Output: false notes.txt:2:second
+	res := box.Call(context.Background(), "edit", json.RawMessage(`{"path": "notes.txt", "old": "second", "new": "last"}`))
+	fmt.Printf("%v %q\n", res.IsError, m.Files(sb.Name())["notes.txt"])
+	// Output: false "first\nlast\n"
 }

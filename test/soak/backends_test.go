@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,9 +19,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandseam/sandseam/sandbox"
 	_ "github.com/sandseam/sandseam/sandbox-docker"
 	_ "github.com/sandseam/sandseam/sandbox-http"
+	_ "github.com/sandseam/sandseam/sandbox-k8s"
 	_ "github.com/sandseam/sandseam/sandbox-local"
 	_ "github.com/sandseam/sandseam/sandbox-lxd"
 	_ "github.com/sandseam/sandseam/sandbox-ssh"
@@ -36,8 +37,7 @@ const (
 
 // A bed is a backend, and the ways to break it.
 type bed struct {
-	url     string
-	network sandbox.Network
+	url string
 	// keeper is whether each guest has one.
 	keeper bool
 	relay  *relay.Relay
@@ -57,6 +57,7 @@ var backends = []struct {
 	{"ssh", openSSH},
 	{"lxd", func(t *testing.T) *bed { return instances(t, "lxd") }},
 	{"incus", func(t *testing.T) *bed { return instances(t, "incus") }},
+	{"k8s", cluster},
 	{"http", daemon},
 }
 
@@ -106,6 +107,19 @@ func instances(t *testing.T, kind string) *bed {
 	dir := need.Server(t, strings.ToUpper(kind))
 	r := relay.Start(t, "unix", "unix", dir+"/unix.socket")
 	return &bed{url: kind + ":?image=busybox&" + grace + "&socket=" + r.Addr, relay: r, crash: script(dir+"/rig", "restart")}
+}
+
+func cluster(t *testing.T) *bed {
+	u, err := url.Parse(need.Server(t, "K8S"))
+	require.NoError(t, err)
+	query := u.Query()
+	config, err := os.ReadFile(query.Get("kubeconfig"))
+	require.NoError(t, err)
+	address := regexp.MustCompile(`127\.0\.0\.1:\d+`)
+	r := relay.Start(t, "tcp", "tcp", string(address.Find(config)))
+	query.Set("kubeconfig", filepath.Join(t.TempDir(), "kubeconfig"))
+	require.NoError(t, os.WriteFile(query.Get("kubeconfig"), address.ReplaceAll(config, []byte(r.Addr)), 0o600))
+	return &bed{url: "k8s:?image=localhost/sbx/busybox:1&" + grace + "&" + query.Encode(), relay: r}
 }
 
 func daemon(t *testing.T) *bed {

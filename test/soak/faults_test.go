@@ -49,7 +49,7 @@ const victimVariable = "SOAK_VICTIM"
 
 // killClient kills another program, which owns a temporary sandbox and runs a command there.
 func killClient(r *round) func() {
-	cmd := exec.Command(os.Args[0], r.bed.url, string(r.bed.network), r.stamp)
+	cmd := exec.Command(os.Args[0], r.bed.url, r.stamp)
 	cmd.Env, cmd.Stderr = append(os.Environ(), victimVariable+"=1"), os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	require.NoError(r, cmd.Start())
@@ -62,12 +62,12 @@ func beVictim() {
 	if os.Getenv(victimVariable) == "" {
 		return
 	}
-	ctx, url, network, stamp := context.Background(), os.Args[1], os.Args[2], os.Args[3]
+	ctx, url, stamp := context.Background(), os.Args[1], os.Args[2]
 	p, err := sandbox.OpenProvider(ctx, url)
 	if err != nil {
 		log.Fatal(err)
 	}
-	sb, err := p.Create(ctx, sandbox.Spec{Name: "victim-" + stamp, Network: sandbox.Network(network)})
+	sb, err := p.Create(ctx, sandbox.Spec{Name: "victim-" + stamp})
 	if err != nil {
 		log.Fatal(err)
 	}

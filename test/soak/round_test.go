@@ -43,7 +43,7 @@ func newRound(t *testing.T, b *bed, p *sandbox.Provider, f fault, total *tally) 
 	r := &round{T: t, bed: b, p: p, fault: f, total: total, stamp: strconv.Itoa(1e8 + rand.IntN(9e8)), runs: map[string][2]int{}}
 	var err error
 	r.sb, err = p.Create(r.bounded(), sandbox.Spec{
-		Name: "soak-" + r.stamp, Keep: true, Network: b.network,
+		Name: "soak-" + r.stamp, Keep: true,
 		Mounts: []sandbox.Mount{{Kind: sandbox.MountTmpfs, Target: smallDisk, Size: smallSize}},
 	})
 	require.NoError(t, err)
