@@ -24,7 +24,7 @@ const (
 // network. The server is on loopback, so no network hides the proxy's cost.
 func (l *localBench) egressRows() error {
 	downloads := []string{"egress/256 MiB, http", "egress/256 MiB, https", "egress/256 MiB, https with a secret"}
-	dials := []string{"egress/new connection, http", "egress/new connection, CONNECT", "egress/new connection, SOCKS5"}
+	dials := []string{"egress/new connection, http", "egress/new connection, https", "egress/new connection, SOCKS5"}
 	if !l.wants(downloads...) && !l.wants(dials...) {
 		return nil
 	}
@@ -81,11 +81,11 @@ func (l *localBench) egressRows() error {
 			return err
 		}
 	}
-	for i, flags := range []string{"", "--proxytunnel", `-x "socks5h${http_proxy#http}"`} {
+	for i, way := range []struct{ flags, server string }{{"", plain.URL}, {"", secure.URL}, {`-x "socks5h${http_proxy#http}"`, plain.URL}} {
 		if !l.wants(dials[i]) {
 			continue
 		}
-		times, err := medians([]job{curl(proxied, flags, plain.URL, 1, connections), curl(direct, "", plain.URL, 1, connections)}, 10)
+		times, err := medians([]job{curl(proxied, way.flags, way.server, 1, connections), curl(direct, "", way.server, 1, connections)}, 10)
 		if err != nil {
 			return fmt.Errorf("%s: %w", dials[i], err)
 		}

@@ -26,30 +26,27 @@ const (
 // Wrap returns a provider whose sandboxes have the gate's egress from the moment
 // that Create or Open returns. Closing it closes p.
 func (g *Gate) Wrap(p *sandbox.Provider) *sandbox.Provider {
-	return sandbox.NewProvider(&provider{p.Driver(), g, p.Close})
+	return Select(p, func(sandbox.Info) (*Gate, error) { return g, nil })
+}
+
+// Select is [Gate.Wrap] with a gate for each sandbox, or nil for one that is to
+// have no egress. Most of an Info is the sandbox's own word: take no rule from it.
+func Select(p *sandbox.Provider, choose func(sandbox.Info) (*Gate, error)) *sandbox.Provider {
+	return sandbox.NewProvider(&provider{p.Driver(), choose, p.Close})
 }
 
 type provider struct {
 	driver.Provider
-	gate  *Gate
-	close func() error
+	choose func(sandbox.Info) (*Gate, error)
+	close  func() error
 }
 
-var errOpenNetwork = driver.Errorf(errors.ErrUnsupported, "egress rules need a sandbox with no network, since in an open one a command could go around them")
-
 func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
-	if spec.Network == driver.NetworkOpen {
-		return nil, errOpenNetwork
-	}
 	sb, err := p.Provider.Create(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	attached, err := p.gate.Attach(ctx, sb)
-	if err != nil && spec.Keep {
-		err = errors.Join(err, sb.Destroy(context.WithoutCancel(ctx)))
-	}
-	return orClose(sb, attached, err)
+	return p.attach(ctx, sb, spec.Name, spec.Keep)
 }
 
 func (p *provider) Open(ctx context.Context, name string, secrets []driver.Mount) (driver.Sandbox, error) {
@@ -57,15 +54,24 @@ func (p *provider) Open(ctx context.Context, name string, secrets []driver.Mount
 	if err != nil {
 		return nil, err
 	}
-	attached, err := p.gate.Attach(ctx, sb)
-	return orClose(sb, attached, err)
+	return p.attach(ctx, sb, name, false)
 }
 
-func orClose(sb, attached driver.Sandbox, err error) (driver.Sandbox, error) {
-	if err != nil {
-		return nil, errors.Join(err, sb.Close())
+// attach closes sb after a failure, and with undo destroys it.
+func (p *provider) attach(ctx context.Context, sb driver.Sandbox, name string, undo bool) (driver.Sandbox, error) {
+	info, attached := sb.Info(), sb
+	info.Name = name
+	gate, err := p.choose(info)
+	if err == nil && gate != nil {
+		attached, err = gate.Attach(ctx, sb)
 	}
-	return attached, nil
+	if err == nil {
+		return attached, nil
+	}
+	if undo {
+		err = errors.Join(err, sb.Destroy(context.WithoutCancel(ctx)))
+	}
+	return nil, errors.Join(err, sb.Close())
 }
 
 func (p *provider) Close() error { return p.close() }
@@ -90,7 +96,7 @@ func (g *Gate) Attach(ctx context.Context, sb driver.Sandbox) (driver.Sandbox, e
 	info := sb.Info()
 	switch can := info.Capabilities; {
 	case can.Network == driver.NetworkOpen:
-		return nil, errOpenNetwork
+		return nil, driver.Errorf(errors.ErrUnsupported, "egress rules need a sandbox with no network, since in an open one a command could go around them")
 	case !can.Ports:
 		return nil, driver.Errorf(errors.ErrUnsupported, "egress rules need a port in the sandbox, and this one (isolation %q) has none: use another isolation or backend", can.Isolation)
 	}
@@ -102,6 +108,8 @@ func (g *Gate) Attach(ctx context.Context, sb driver.Sandbox) (driver.Sandbox, e
 		return nil, fmt.Errorf("start the egress proxy: %w", err)
 	}
 	p := &proxy{Sandbox: sb, gate: g, name: info.Name, port: ln.Addr().(*net.TCPAddr).Port, authority: sync.OnceValue(newAuthority)}
+	// Now, for a process that an earlier client left. A failure shows at the first command.
+	_ = p.equip(ctx, &driver.Cmd{}, p.port)
 	life, cancel := context.WithCancel(context.Background())
 	p.ctx, p.stop = life, cancel
 	p.workers.Go(func() {
@@ -141,14 +149,18 @@ func (p *proxy) accept(ln net.Listener, slots chan struct{}) {
 }
 
 func (p *proxy) Run(ctx context.Context, cmd driver.Cmd) (driver.Exit, error) {
-	if err := p.equip(ctx, &cmd); err != nil {
+	if err := p.equip(ctx, &cmd, p.port); err != nil {
 		return driver.Exit{ExitCode: -1}, err
 	}
 	return p.Sandbox.Run(ctx, cmd)
 }
 
 func (p *proxy) Detach(ctx context.Context, cmd driver.Cmd) (driver.ProcessInfo, error) {
-	if err := p.equip(ctx, &cmd); err != nil {
+	port := p.port
+	if p.gate.opts.DetachToPort {
+		port = Port
+	}
+	if err := p.equip(ctx, &cmd, port); err != nil {
 		return driver.ProcessInfo{}, err
 	}
 	return p.Sandbox.Detach(ctx, cmd)

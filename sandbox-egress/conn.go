@@ -89,7 +89,7 @@ func pump(dst net.Conn, src io.Reader) error {
 		}
 		if n == len(small) && !large {
 			buf, large = chunkPool{}.Get(), true
-			defer chunkPool{}.Put(buf) //nolint:gocritic // only once
+			defer chunkPool{}.Put(buf)
 		}
 	}
 }

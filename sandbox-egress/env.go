@@ -35,8 +35,8 @@ func isOurs(name string) bool {
 	return slices.Contains(slices.Concat(proxyVariables, exceptVariables, trustVariables, []string{nodeVariable}), name)
 }
 
-// equip gives cmd the proxy's variables, but none that it sets or unsets itself.
-func (p *proxy) equip(ctx context.Context, cmd *driver.Cmd) error {
+// equip gives cmd the variables for the proxy at port, but none that it sets or unsets itself.
+func (p *proxy) equip(ctx context.Context, cmd *driver.Cmd, port int) error {
 	r := p.gate.ruling.Load()
 	env := map[string]string{nodeVariable: "1"}
 	set := func(names []string, value string) {
@@ -44,14 +44,13 @@ func (p *proxy) equip(ctx context.Context, cmd *driver.Cmd) error {
 			env[name] = value
 		}
 	}
-	set(proxyVariables, fmt.Sprint("http://127.0.0.1:", p.port))
+	set(proxyVariables, fmt.Sprint("http://127.0.0.1:", port))
 	set(exceptVariables, r.ownLoopback())
 	if len(r.secrets) > 0 {
-		file := fmt.Sprintf("/tmp/.sandseam-egress-%d.pem", p.port)
-		if err := p.trust.install(ctx, p.Sandbox, file, p.authority()); err != nil {
-			return fmt.Errorf("put the egress proxy's certificate at %s: %w", file, err)
+		if err := p.trust.install(ctx, p.Sandbox, trustFile(p.port), p.authority()); err != nil {
+			return fmt.Errorf("put the egress proxy's certificate at %s: %w", trustFile(p.port), err)
 		}
-		set(trustVariables, file)
+		set(trustVariables, trustFile(port))
 	}
 	for _, s := range r.secrets {
 		env[s.name] = s.placeholder
@@ -73,6 +72,8 @@ func (r *ruling) ownLoopback() string {
 		})
 	}), ",")
 }
+
+func trustFile(port int) string { return fmt.Sprintf("/tmp/.sandseam-egress-%d.pem", port) }
 
 // trust is the file with the usual roots and the proxy's. Most programs take only one.
 type trust struct {

@@ -9,7 +9,11 @@ import (
 	"net/url"
 	"strings"
 	"sync/atomic"
+	"time"
 )
+
+// flushEvery is for a body of known length. Any other is flushed as it comes.
+const flushEvery = 5 * time.Millisecond
 
 // A leg carries a session's requests to one target, under one policy.
 type leg struct {
@@ -51,7 +55,10 @@ func (s *session) newLeg(r *ruling, way *route, scheme string, made *farConn) *l
 		return conn, err
 	}
 	// With masks, the transport asks for gzip itself and undoes it.
-	l.transport = &http.Transport{DialContext: dial, DialTLSContext: dial, DisableCompression: l.masks == nil, MaxResponseHeaderBytes: 1 << 20}
+	l.transport = &http.Transport{
+		DialContext: dial, DialTLSContext: dial, DisableCompression: l.masks == nil,
+		MaxResponseHeaderBytes: 1 << 20, ReadBufferSize: readBuffer,
+	}
 	if l.relayed {
 		l.transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: "upstream"}) // dial knows where it is
 	}
@@ -124,7 +131,7 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, d decision) {
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 has it
 	(&httputil.ReverseProxy{
-		Transport: l.transport, BufferPool: chunkPool{}, ErrorLog: quiet, FlushInterval: -1,
+		Transport: l.transport, BufferPool: chunkPool{}, ErrorLog: quiet, FlushInterval: flushEvery,
 		Rewrite: l.rewrite, ModifyResponse: l.check,
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if r.Context().Err() != nil {
@@ -140,7 +147,7 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, d decision) {
 
 func (l *leg) rewrite(r *httputil.ProxyRequest) {
 	u := r.Out.URL
-	u.Scheme, u.Host, u.User, u.RawQuery = l.scheme, l.route.target.String(), nil, r.In.URL.RawQuery
+	u.Scheme, u.Host, u.User, u.RawQuery = l.scheme, l.route.String(), nil, r.In.URL.RawQuery
 	// The far end, and the upstream proxy, get the spelling that was checked.
 	to := l.route.target
 	if said, err := parseTarget(r.In.Host, to.port); err == nil && l.masks == nil {

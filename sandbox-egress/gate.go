@@ -30,6 +30,9 @@ type Options struct {
 	Remedy func(rule string) string
 	// Connections is the most that one sandbox has open. Further ones wait.
 	Connections int
+	// DetachToPort points detached commands at [Port] even while another client
+	// has it. It is for a program that leaves once they have started.
+	DetachToPort bool
 
 	// Upstream returns the http, https or socks5 proxy through which this machine
 	// reaches a URL, or nil. The default reads HTTPS_PROXY, HTTP_PROXY and NO_PROXY.

@@ -28,7 +28,10 @@ import (
 	"github.com/sandseam/sandseam/sandbox/mock"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	bundles = []string{"missing.pem", "roots.pem"}
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	canary = "canary/7f3a+value<91c2>"
@@ -237,7 +240,7 @@ func (w *world) get(address string, header ...string) reply {
 	for pair := range slices.Chunk(header, 2) {
 		req.Header.Set(pair[0], pair[1])
 	}
-	return w.read(w.client("http").Do(req)) //nolint:bodyclose // read does
+	return w.read(w.client("http").Do(req))
 }
 
 func (w *world) connection() net.Conn {
@@ -252,7 +255,7 @@ func (w *world) ask(conn net.Conn, request string) reply {
 	w.Helper()
 	_, err := io.WriteString(conn, request+"\r\n\r\n")
 	require.NoError(w, err)
-	return w.read(http.ReadResponse(bufio.NewReader(conn), nil)) //nolint:bodyclose // read does
+	return w.read(http.ReadResponse(bufio.NewReader(conn), nil))
 }
 
 // try asks for a tunnel that will not be made.

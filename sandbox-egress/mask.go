@@ -106,6 +106,9 @@ func (w *maskedWriter) finish() {
 	w.masks.header(w.Header())
 }
 
+// readBuffer is the size of the buffer through which a transport reads all but bodies.
+const readBuffer = 4 << 10
+
 // A maskedConn masks each read from a server, because package http quotes what
 // it cannot parse, in errors and in the standard logger.
 type maskedConn struct {
@@ -115,7 +118,9 @@ type maskedConn struct {
 
 func (c maskedConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	c.masks.apply(p[:n])
+	if len(p) <= readBuffer { // a larger read is for a body, which is masked later
+		c.masks.apply(p[:n])
+	}
 	return n, err
 }
 

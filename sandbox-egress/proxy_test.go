@@ -29,7 +29,7 @@ func TestEachWayIn(t *testing.T) {
 		for _, scheme := range []string{"http", "https"} {
 			client := w.client(proxy)
 			for range 2 {
-				res := w.read(client.Get(scheme + "://a.test/")) //nolint:bodyclose // read does
+				res := w.read(client.Get(scheme + "://a.test/"))
 				assert.Equal(t, "hello a.test", res.body)
 				if res.TLS != nil {
 					assert.Equal(t, w.ca.cert.Subject.CommonName, res.TLS.PeerCertificates[0].Issuer.CommonName, "TLS is ended only for secrets")

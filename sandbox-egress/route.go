@@ -84,7 +84,10 @@ func (g *Gate) dial(ctx context.Context, way *route) (net.Conn, error) {
 		}
 	}
 	if way.byName() {
-		return dial(ctx, way.target.String())
+		return dial(ctx, way.String())
+	}
+	if len(way.addrs) == 1 {
+		return dial(ctx, netip.AddrPortFrom(way.addrs[0], way.port).String())
 	}
 	type attempt struct {
 		conn net.Conn

@@ -16,7 +16,7 @@ import (
 func TestRules(t *testing.T) {
 	for text, want := range map[string][2]string{ // what it matches, and what not
 		"example.com":          {"example.com:1 EXAMPLE.com.:443 ｅxample。com:80", "a.example.com:443 badexample.com:443 example.com.evil.test:443"},
-		" Example.COM.:443\r":  {"example.com:443", "example.com:80"},
+		"Example.COM.:443":     {"example.com:443", "example.com:80"},
 		"*.example.com":        {"a.example.com:443 r3---a_b.c.example.com:1", "example.com:443 badexample.com:443"},
 		"bücher.example":       {"xn--bcher-kva.example:443 BÜCHER.example:443", "bucher.example:443"},
 		"*:443":                {"a.test:443 203.0.113.7:443", "a.test:80"},
@@ -26,7 +26,7 @@ func TestRules(t *testing.T) {
 		"[2001:db8::/32]:8080": {"[2001:db8::2]:8080", "[2001:db8::2]:80"},
 		"@NPM":                 {"registry.npmjs.org:443", "registry.npmjs.org:80 npmjs.org:443"},
 	} {
-		list, err := parseRules([]string{text})
+		list, err := parseRules([]string{" " + text + "\r"})
 		require.NoError(t, err)
 		for i, targets := range want {
 			for _, authority := range strings.Fields(targets) {

@@ -17,7 +17,8 @@ const (
 	MaxSecrets = 64
 	// MinSecret and MaxSecret are bytes of a value. A shorter one would be found
 	// in responses by chance, and masking it would spoil them.
-	MinSecret, MaxSecret = 8, 16 << 10
+	MinSecret = 8
+	MaxSecret = 16 << 10
 )
 
 // A Secret is a credential that commands can use but not read. They get a

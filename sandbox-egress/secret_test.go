@@ -55,7 +55,7 @@ func TestASecretGoesOnlyToItsHosts(t *testing.T) {
 	assert.Equal(t, http.StatusForbidden, w.get("https://api.test/", "Connection", "Upgrade", "Upgrade", "websocket").StatusCode)
 	req := must(http.NewRequest(http.MethodGet, "https://api.test/", nil))
 	req.Host, req.Header["X-Key"] = "other.test", []string{standIn}
-	assert.Equal(t, http.StatusForbidden, w.read(w.client("socks5").Do(req)).StatusCode) //nolint:bodyclose // read does
+	assert.Equal(t, http.StatusForbidden, w.read(w.client("socks5").Do(req)).StatusCode)
 	w.serve(public+":8443", newAuthority(), func(http.ResponseWriter, *http.Request) { got.Store("an impostor") })
 	assert.Contains(t, w.get("https://api.test:8443/", "X-Key", standIn).body, "certificate")
 	assert.Empty(t, got.Load())
@@ -132,10 +132,9 @@ func TestMaskingDoesNotDependOnHowABodyIsSplit(t *testing.T) {
 
 func TestTheSandboxGetsAPlaceholderAndACertificate(t *testing.T) {
 	w, ctx := secretWorld(t), t.Context()
-	defer func(usual []string) { bundles = usual }(bundles)
-	bundles = []string{"missing.pem", "roots.pem"}
 	require.NoError(t, w.box.WriteFile(ctx, driver.WriteRequest{Path: driver.Path{Name: bundles[1]}, Mode: 0o644}, strings.NewReader("its own roots\n")))
 	for range 2 {
+		require.NoError(t, w.box.Change(ctx, driver.Change{Path: driver.Path{Name: trustFile(w.proxy.port)}, Op: driver.ChangeRemove}))
 		_, err := w.proxy.Run(ctx, driver.Cmd{})
 		require.NoError(t, err)
 		assert.Equal(t, standIn, w.box.env["TOKEN"])
@@ -143,7 +142,6 @@ func TestTheSandboxGetsAPlaceholderAndACertificate(t *testing.T) {
 		file := driver.Path{Name: w.box.env["SSL_CERT_FILE"]}
 		require.NoError(t, w.box.ReadFile(ctx, driver.ReadRequest{Path: file, Length: -1}, &bundle))
 		assert.Equal(t, string(w.proxy.authority().pem)+"its own roots\n", bundle.String())
-		require.NoError(t, w.box.Change(ctx, driver.Change{Path: file, Op: driver.ChangeRemove}))
 	}
 	assert.NotEqual(t, w.proxy.authority().pem, secretWorld(t).proxy.authority().pem)
 }

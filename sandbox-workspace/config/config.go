@@ -44,6 +44,8 @@ type Options struct {
 	Backend string
 	Flags   workspace.Definition
 	Unmount []string
+	// Egress is of that layer too.
+	Egress Egress
 }
 
 // A Config is the merged layers.
@@ -53,6 +55,7 @@ type Config struct {
 	Definition workspace.Definition
 	// Options has Backend, Remote and StateDir set.
 	Options workspace.Options
+	Egress  Egress
 	// Settings are the values in force, for display.
 	Settings []Setting
 }

@@ -87,6 +87,8 @@ func (j judge) why(s Setting) string {
 		return when(s.data == true && !valueOf[bool](j.inherited, s.id), "passes your name and email")
 	case "hide":
 		return when(s.apply == nil, "undoes a hide")
+	case "egress":
+		return whyEgress(s)
 	case "secrets":
 		return when(s.apply != nil, "forwards a variable or a secret of this machine")
 	case "checkpoints":

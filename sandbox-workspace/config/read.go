@@ -23,6 +23,7 @@ func init() {
 		"agent":        readAgent,
 		"caches":       readCaches,
 		"checkpoints":  readCheckpoints,
+		"egress":       readEgress,
 		"env":          readEnv,
 		"files":        each(readFile),
 		"git_identity": func(v value) { v.add(identitySetting(v.flag())) },

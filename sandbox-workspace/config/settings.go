@@ -117,7 +117,7 @@ func flagSettings(opts Options) []Setting {
 	for _, target := range opts.Unmount {
 		all = append(all, unmountSetting(target))
 	}
-	return inLayer(Flags, all)
+	return inLayer(Flags, append(all, opts.Egress.settings()...))
 }
 
 func identitySetting(on bool) Setting {

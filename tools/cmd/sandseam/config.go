@@ -65,6 +65,9 @@ func (a *app) loadConfig(cmd *cobra.Command, flags *createFlags) (*config.Config
 		}
 	}
 	opts.Flags, opts.Unmount = def, flags.unmount
+	if opts.Egress, err = flags.egress.build(); err != nil {
+		return nil, err
+	}
 	cfg, err := config.Load(cmd.Context(), opts)
 	if err != nil {
 		return nil, err

@@ -20,6 +20,7 @@ import (
 type createFlags struct {
 	specFlags
 	seed            seedFlags
+	egress          egressFlags
 	unmount         []string
 	resume, verbose bool
 	// passing are variables for this run alone, which are never stored.
@@ -31,11 +32,14 @@ type createFlags struct {
 	// from is the checkpoint that fills the workspace, and store is set once it is in use.
 	from  string
 	store *checkpoint.Store
+	// outlet is the proxy, once the config is loaded.
+	outlet outlet
 }
 
 func (f *createFlags) register(cmd *cobra.Command) {
 	f.seed.register(cmd)
 	f.specFlags.register(cmd)
+	f.egress.register(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.unmount, "unmount", nil, "leave out the config's mount at `DST`")
 	flags.BoolVar(&f.resume, "resume", false, "keep the sandbox, and use the same one whenever the config is the same")
@@ -85,12 +89,18 @@ func (a *app) withWorkspace(cmd *cobra.Command, flags *createFlags, fn func(*san
 	if flags.verbose {
 		opts.Output = a.stderr
 	}
+	flags.outlet.app = a
+	defer flags.outlet.close()
+	if err := flags.outlet.configure(cfg, &opts); err != nil {
+		return err
+	}
 	if err := a.track(flags, cfg.Definition, &opts); err != nil {
 		return err
 	} else if flags.store != nil {
 		defer a.tidy(ctx, flags.store)
 	}
 	return a.withProvider(ctx, func(p *sandbox.Provider) error {
+		p = flags.outlet.wrap(p)
 		var w *workspace.Workspace
 		ready := func(line *progress) (err error) {
 			opts.Progress = line.set

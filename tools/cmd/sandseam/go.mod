@@ -50,6 +50,7 @@ require (
 	go.opentelemetry.io/otel/metric v1.35.0 // indirect
 	go.opentelemetry.io/otel/trace v1.35.0 // indirect
 	golang.org/x/crypto v0.62.0 // indirect
+	golang.org/x/net v0.65.0 // indirect
 	golang.org/x/oauth2 v0.35.0 // indirect
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/text v0.45.0 // indirect
@@ -60,6 +61,7 @@ require (
 require (
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/sandseam/sandseam/sandbox-docker v0.0.0-00010101000000-000000000000
+	github.com/sandseam/sandseam/sandbox-egress v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-lxd v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-ssh v0.0.0-00010101000000-000000000000
 	github.com/sandseam/sandseam/sandbox-workspace v0.0.0-00010101000000-000000000000
@@ -84,3 +86,5 @@ replace github.com/sandseam/sandseam/sandbox-http => ../../../sandbox-http
 replace github.com/sandseam/sandseam/tools => ../..
 
 replace github.com/sandseam/sandseam/sandbox-workspace => ../../../sandbox-workspace
+
+replace github.com/sandseam/sandseam/sandbox-egress => ../../../sandbox-egress

@@ -70,7 +70,7 @@ itself fails, 126 when the program cannot be run and 127 when it is missing.`,
 	completing := len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd)
 	root.AddCommand(a.runVerb(), a.createVerb(), a.execVerb(completing), a.shellVerb(), a.cpVerb(), a.lsVerb(), a.rmVerb(), a.pruneVerb(),
 		a.psVerb(), a.logsVerb(), a.killVerb(), a.forwardVerb(), a.mcpVerb(), a.doctorVerb(), a.configVerb(), a.trustVerb())
-	root.AddCommand(a.checkpointVerb(), a.checkpointsVerb(), a.rollbackVerb(), a.forkVerb(), a.diffVerb(), a.applyVerb())
+	root.AddCommand(a.checkpointVerb(), a.checkpointsVerb(), a.rollbackVerb(), a.forkVerb(), a.diffVerb(), a.applyVerb(), a.egressVerb())
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
 		if cmd.Name() == "completion" {

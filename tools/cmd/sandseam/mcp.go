@@ -45,6 +45,9 @@ func (a *app) mcpVerb() *cobra.Command {
 				if f.store != nil && f.store.Tracked(w.Info()) {
 					f.opts.Checkpoints = f.store.Tools()
 				}
+				if f.outlet.gate != nil {
+					f.opts.Egress = f.outlet.gate
+				}
 				box, err := tools.New(w.Sandbox, f.opts)
 				if err != nil {
 					return err

@@ -85,12 +85,14 @@ func (a *app) runVerb() *cobra.Command {
 type joinFlags struct {
 	commandFlags
 	mounts mountFlags
+	egress egressFlags
 }
 
 func (f *joinFlags) register(cmd *cobra.Command) {
 	f.commandFlags.register(cmd)
 	cmd.Flags().StringVarP(&f.cmd.User, "user", "u", "", "run as `USER`: a name, UID or UID:GID")
 	cmd.Flags().StringArrayVar(&f.mounts.secret, "secret", nil, "give a secret again, in case the sandbox has stopped: `FILE:DST`")
+	f.egress.register(cmd)
 }
 
 // join opens a sandbox and hands it to run, with the command that the flags describe.
@@ -103,10 +105,21 @@ func (a *app) join(ctx context.Context, name string, flags *joinFlags, args []st
 	if err != nil {
 		return err
 	}
+	extra, err := flags.egress.build()
+	if err != nil {
+		return err
+	} else if c.Detach && !rulesOf(extra).equal(egressRules{}) {
+		return fmt.Errorf("these egress flags would end with this program, before the process does: give them to sandseam egress %s", name)
+	}
+	out := &outlet{app: a, extra: rulesOf(extra), lasting: true}
+	defer out.close()
 	return a.withProvider(ctx, func(p *sandbox.Provider) error {
-		w, err := workspace.Open(ctx, p, name, a.rejoining(), secrets...)
+		w, err := workspace.Open(ctx, out.recall(p), name, a.rejoining(), secrets...)
 		if err != nil {
 			return hintAtList(err)
+		}
+		if c.Detach && out.gate != nil {
+			a.warn("the process has egress only while a client is attached, such as: sandseam egress %s --serve", name)
 		}
 		return a.finish(ctx, w, run(ctx, w.Sandbox, c))
 	})
