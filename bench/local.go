@@ -43,7 +43,7 @@ func (b *bench) local(ctx context.Context) (err error) {
 	if l.sb, err = l.provider.Create(ctx, sandbox.Spec{}); err != nil {
 		return err
 	}
-	for _, part := range []func() error{l.commands, l.creation, l.memory, l.streams, l.fileRows, l.trees, l.search, l.tools, l.egressRows} {
+	for _, part := range []func() error{l.commands, l.creation, l.memory, l.streams, l.fileRows, l.trees, l.search, l.tools, l.egressRows, l.checkpoints} {
 		if err := part(); err != nil {
 			return err
 		}
