@@ -31,14 +31,14 @@ const (
 
 // A rig is the cluster of test/rig/k8s.sh.
 type rig struct {
-	*testing.T
+	testing.TB
 	url, dir string
 	opts     Options
 }
 
-func onCluster(t *testing.T) rig {
+func onCluster(t testing.TB) rig {
 	t.Helper()
-	r := rig{T: t, url: os.Getenv("SANDSEAM_TEST_K8S")}
+	r := rig{TB: t, url: os.Getenv("SANDSEAM_TEST_K8S")}
 	if r.url == "" {
 		require.Empty(t, os.Getenv("SANDSEAM_TEST_ALL"), "SANDSEAM_TEST_K8S is not set")
 		t.Skip("needs a cluster: see test/rig/k8s.sh")
@@ -52,7 +52,7 @@ func onCluster(t *testing.T) rig {
 }
 
 func (r rig) with(t *testing.T) rig {
-	r.T = t
+	r.TB = t
 	return r
 }
 

@@ -31,6 +31,7 @@ patches:
       - op: replace
         path: /spec/template/spec/containers/0/args/0
         value: --backend=k8s:?namespace=sandboxes&pull=never&image=localhost/sbx/busybox:1&guest_image=localhost/sbx/busybox:1
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --realm=deploy}
 `
 
 // TestKubernetes applies deploy/kubernetes, so the daemon signs in as a Pod does.
@@ -73,6 +74,8 @@ func TestKubernetes(t *testing.T) {
 	session := unique()
 	assert.Equal(t, "1000", replicas[0].sh(session, "echo shared >f; id -u"))
 	assert.Equal(t, "shared", replicas[1].sh(session, "cat f"))
+	name := "sandseam-" + replicas[1].sh(session, "hostname")
+	output(t, kubectl("-n", "sandboxes", "delete", "--wait=false", "pvc/"+name, "pod/"+name))
 }
 
 // forward starts a kubectl port-forward, and returns its URL.
