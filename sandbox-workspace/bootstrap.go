@@ -224,7 +224,10 @@ var gitQuote = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
 
 // putIdentity writes the lowest of git's layers, so a repository's own still wins.
 func (w *Workspace) putIdentity(ctx context.Context) error {
-	id, name := w.Definition.Identity, w.abs("~/.gitconfig")
+	if w.Definition.Identity == nil {
+		return nil
+	}
+	id, name := w.Definition.Identity(), w.abs("~/.gitconfig")
 	// A container that is only visited has no time of creation, and is the user's.
 	if id == (Identity{}) || w.Info().Created.IsZero() || w.mountAt(name).Kind != "" {
 		return nil

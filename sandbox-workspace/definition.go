@@ -46,8 +46,9 @@ type Definition struct {
 	// SetupTimeout bounds Install and Setup together. Zero means no bound.
 	SetupTimeout time.Duration
 
-	Identity Identity `json:"-"`
-	Secrets  []Secret `json:"-"`
+	// Identity is called once the sandbox exists, so it can be looked up meanwhile.
+	Identity func() Identity `json:"-"`
+	Secrets  []Secret        `json:"-"`
 	Agent    Agent
 
 	Checkpoints Checkpoints

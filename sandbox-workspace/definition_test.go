@@ -36,7 +36,7 @@ func TestKey(t *testing.T) {
 		require.NotContains(t, seen, key, i)
 		seen[key] = i
 
-		def.Secrets, def.Source.Token, def.Identity.Name = []workspace.Secret{{Name: "A", Env: "A"}}, "token", "Some One"
+		def.Secrets, def.Source.Token = []workspace.Secret{{Name: "A", Env: "A"}}, "token"
 		require.Equal(t, key, def.Key(""), i)
 	}
 	require.NoError(t, os.WriteFile(archive, []byte("new"), 0o600))

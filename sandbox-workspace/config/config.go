@@ -121,7 +121,7 @@ func Load(ctx context.Context, opts Options) (*Config, error) {
 		}
 	}
 	if valueOf[bool](cfg.Settings, "git_identity") {
-		cfg.addIdentity(ctx, l.project)
+		cfg.Definition.Identity = findIdentity(ctx, l.project)
 	}
 	return cfg, nil
 }

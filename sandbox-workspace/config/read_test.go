@@ -86,6 +86,8 @@ func TestMistakes(t *testing.T) {
 		"\n" + `source = "web\site"`:                           `:2: invalid escape`,
 		"setup = ['caf\xe9']":                                  `save the file as UTF-8`,
 		"setup = [['a', ['b']]]":                               `setup must be text`,
+		"source =\u00a0'.'":                                    `no-break spaces`,
+		"source = “.”":                                         `curly quotes`,
 		"network = 'host'":                                     `use none, open`,
 		"ttl = 60":                                             `such as "90s"`,
 		"memory = 'lots'":                                      `such as "512m"`,
@@ -132,9 +134,10 @@ func TestTheBuiltInLayerHasOnlyAnIdentity(t *testing.T) {
 	m := newMachine(t)
 	m.write(".gitconfig", "[include]\npath = more\n[credential]\nhelper = store\n")
 	m.write("more", "[user]\nname = Some One\nemail = one@example.com\nsigningkey = key\n")
-	require.Equal(t, workspace.Definition{
-		Project: m.project, Spec: sandbox.Spec{Env: map[string]string{}}, Identity: workspace.Identity{Name: "Some One", Email: "one@example.com"},
-	}, m.load().Definition)
+	def := m.load().Definition
+	require.Equal(t, workspace.Identity{Name: "Some One", Email: "one@example.com"}, def.Identity())
+	def.Identity = nil
+	require.Equal(t, workspace.Definition{Project: m.project, Spec: sandbox.Spec{Env: map[string]string{}}}, def)
 }
 
 // FuzzUntrusted checks that no file panics, and that none gets anything of the host.

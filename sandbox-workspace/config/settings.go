@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/docker/go-units"
@@ -124,23 +125,22 @@ func identitySetting(on bool) Setting {
 	return Setting{Key: "git_identity", Value: fmt.Sprint(on), id: "git_identity", data: on, apply: func(*Config) {}}
 }
 
-// addIdentity asks git, which alone knows its includes. Without git there is none.
-func (c *Config) addIdentity(ctx context.Context, dir string) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	out, _ := exec.CommandContext(ctx, "git", "-C", dir, "config", "--null", "--get-regexp", `^user\.(name|email)$`).Output()
-	found := map[string]string{}
-	for pair := range strings.SplitSeq(string(out), "\x00") {
-		key, text, _ := strings.Cut(pair, "\n")
-		found[key] = text
-	}
-	c.Definition.Identity = workspace.Identity{Name: found["user.name"], Email: found["user.email"]}
-	at := 1 + slices.IndexFunc(c.Settings, func(s Setting) bool { return s.id == "git_identity" })
-	for _, key := range []string{"email", "name"} {
-		if text := found["user."+key]; text != "" {
-			c.Settings = slices.Insert(c.Settings, at, Setting{Key: "git_identity." + key, Value: text, Layer: BuiltIn})
+// findIdentity asks git, which alone knows its includes, while the sandbox is
+// being made. Without git there is none.
+func findIdentity(ctx context.Context, dir string) func() workspace.Identity {
+	find := sync.OnceValue(func() workspace.Identity {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		out, _ := exec.CommandContext(ctx, "git", "-C", dir, "config", "--null", "--get-regexp", `^user\.(name|email)$`).Output()
+		found := map[string]string{}
+		for pair := range strings.SplitSeq(string(out), "\x00") {
+			key, text, _ := strings.Cut(pair, "\n")
+			found[key] = text
 		}
-	}
+		return workspace.Identity{Name: found["user.name"], Email: found["user.email"]}
+	})
+	go find()
+	return find
 }
 
 func sourceSetting(source workspace.Source) Setting {

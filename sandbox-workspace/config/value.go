@@ -49,6 +49,8 @@ func (f *file) parse() {
 			hint = ": write a path with /, or put it in single quotes"
 		} else if strings.Contains(err.Error(), "UTF-8") || bytes.IndexByte(text, 0) >= 0 {
 			hint = ": save the file as UTF-8"
+		} else if lines := strings.Split(f.text, "\n"); line > 0 && line <= len(lines) && strings.ContainsAny(lines[line-1], "\u00a0“”‘’") {
+			hint = ": retype the line's no-break spaces or curly quotes"
 		}
 		f.err = invalid("%s:%d: %s%s", f.name, line, strings.TrimPrefix(err.Error(), "toml: "), hint)
 		return

@@ -87,7 +87,7 @@ func TestFilesSkillsAndInstructions(t *testing.T) {
 	def := workspace.Definition{
 		Source:       workspace.Source{Dir: project},
 		Instructions: "Ours.",
-		Identity:     workspace.Identity{Name: `O'Neil "Q" \`, Email: "q@example.com"},
+		Identity:     func() workspace.Identity { return workspace.Identity{Name: `O'Neil "Q" \`} },
 		Files:        []workspace.File{{Target: "bin/hello", Content: "#!/bin/sh\necho hello\n", Executable: true}},
 		Skills: []workspace.File{
 			{Target: "a", Content: "inline\n"}, {Target: "b", Git: skills, Path: "all/one"}, {Target: "c", Path: skills + "/all/two"},

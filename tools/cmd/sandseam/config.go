@@ -102,6 +102,10 @@ func (a *app) configVerb() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if i := slices.IndexFunc(cfg.Settings, func(s config.Setting) bool { return s.Key == "git_identity" }); cfg.Definition.Identity != nil {
+			id := cfg.Definition.Identity()
+			cfg.Settings[i].Value += fmt.Sprintf(": %s <%s>", id.Name, id.Email)
+		}
 		if *asJSON {
 			return printJSON(a.stdout, cfg.Settings)
 		}
