@@ -173,7 +173,7 @@ func (s *Sandbox) file(ctx context.Context, op, name string, call func(driver.Pa
 		err = call(driver.Path{Name: name, User: s.user})
 	}
 	if err != nil {
-		return &fs.PathError{Op: op, Path: name, Err: err}
+		return &fs.PathError{Op: op, Path: name[:min(len(name), maxPath)], Err: err}
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func prepareSpec(spec Spec) (Spec, error) {
 func checkName(what, name string) error {
 	if name == "" || len(name) > maxName || name[0] == '-' || name[len(name)-1] == '-' ||
 		strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-") != "" {
-		return invalid("bad %s %q: use 1 to %d lower-case letters, digits and inner hyphens", what, name, maxName)
+		return invalid("bad %s %.100q: use 1 to %d lower-case letters, digits and inner hyphens", what, name, maxName)
 	}
 	return nil
 }
