@@ -122,7 +122,8 @@ func (b *box) restart(ctx context.Context, secrets []driver.Mount) (sb driver.Sa
 	if err := json.Unmarshal([]byte(b.claim.Metadata.Annotations[annotationPod]), &manifest); err != nil {
 		return nil, false, fmt.Errorf("the record of %q is damaged: its files are on the claim %s", b.Name, b.claim.Metadata.Name)
 	}
-	if b.pod == nil && b.claim.Status.Phase == "Pending" && time.Since(b.Created) < undoWait {
+	// Its creator makes the Pod just after the claim.
+	if b.pod == nil && time.Since(b.Created).Abs() < undoWait {
 		return nil, true, driver.Errorf(driver.ErrUnavailable, "the sandbox is still being created")
 	}
 	if b.pod != nil {

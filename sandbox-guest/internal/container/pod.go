@@ -71,13 +71,16 @@ func readEnv(file string, setup *wire.Setup) error {
 		return nil
 	}
 	text, err := os.ReadFile(file)
+	if err != nil {
+		return fmt.Errorf("the sandbox's creation was never finished (%s): destroy it, and create it again", err.Error())
+	}
 	setup.Env = map[string]string{}
 	for pair := range strings.SplitSeq(string(text), "\x00") {
 		if name, value, ok := strings.Cut(pair, "="); ok {
 			setup.Env[name] = value
 		}
 	}
-	return err
+	return nil
 }
 
 // Seed is "seed TO FROM [DIR...]". Unless TO exists, it makes it a copy of FROM,
