@@ -89,6 +89,15 @@ func (b *box) find(ctx context.Context, id string) (*instance, error) {
 	return b.held, nil
 }
 
+// reach is find for a caller that only uses the connection. One that works is
+// proof enough of a sandbox that was asked for by ID, so no store is read.
+func (b *box) reach(ctx context.Context, id string, dead *link) (*instance, error) {
+	if in := b.held; in != nil && in.ID == id && in.link != nil && in.link != dead && !passed(in.expires()) {
+		return in, nil
+	}
+	return b.find(ctx, id)
+}
+
 // hold fills an empty box, whose sandbox has been counted.
 func (b *box) hold(r record, keep bool) {
 	in := &instance{record: r, keep: keep, since: time.Now()}

@@ -71,7 +71,7 @@ func (v *view) open(ctx context.Context, name string, secrets []driver.Mount) (*
 // join leases a connection other than dead.
 func (v *view) join(ctx context.Context, name string, secrets []driver.Mount, dead *link) (l *lease, err error) {
 	err = v.with(ctx, name, func(b *box) error {
-		in, err := b.find(ctx, v.id)
+		in, err := b.reach(ctx, v.id, dead)
 		if err == nil && (in.link == nil || in.link == dead) {
 			err = b.open(ctx, secrets)
 		}

@@ -16,7 +16,7 @@ import (
 func (c *call) wire() error {
 	var in *instance
 	err := c.view.with(c.ctx, c.name(), func(b *box) (err error) {
-		in, err = b.find(c.ctx, c.view.id)
+		in, err = b.reach(c.ctx, c.view.id, nil)
 		return err
 	})
 	if err != nil {
