@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -91,6 +92,12 @@ func (d *daemonBench) e2b() (err error) {
 		}
 		rows = append(rows, row{"daemon/" + e2bRows[i], r.rounds, ours, []baseline{{"envd", theirs, r.speedup}}})
 	}
+	// Bash and the machine's profile are most of a command, whoever starts it.
+	rows[0].against = append(rows[0].against, baseline{"os/exec", timed(func() error {
+		cmd := exec.Command("/bin/bash", "-l", "-c", "true")
+		cmd.Env = []string{"HOME=/nonexistent", "PATH=/usr/bin:/bin"}
+		return cmd.Run()
+	}), 0})
 	// Reading needs the files even when the row that writes them is left out.
 	if _, err := medians([]job{rows[4].ours, rows[4].against[0].run}, 0); err != nil {
 		return err

@@ -95,7 +95,7 @@ type e2bView struct{ *view }
 
 func (v e2bView) Create(ctx context.Context, spec driver.Spec, egress *httpapi.Egress) (*sandbox.Sandbox, error) {
 	v.movable, v.egress = true, egress
-	sb, err := sandbox.NewProvider(policed{v.view}).Create(ctx, spec)
+	sb, err := sandbox.NewProvider(policed(v)).Create(ctx, spec)
 	return sb, bare(err)
 }
 
@@ -127,9 +127,7 @@ func (v e2bView) Info(ctx context.Context, name string) (info driver.Info, err e
 	}
 	if l != nil {
 		defer l.Close()
-		if info = l.Info(); info.State == driver.StateRunning || !v.server.opts.Replicated || info.Expires.IsZero() {
-			return info, nil
-		}
+		return l.Info(), nil
 	}
 	list, err := v.List(ctx)
 	at := slices.IndexFunc(list, func(info driver.Info) bool { return info.Name == name })
@@ -138,8 +136,6 @@ func (v e2bView) Info(ctx context.Context, name string) (info driver.Info, err e
 		return info, err
 	case at < 0:
 		return info, errNoSandbox(name)
-	case l != nil && list[at].State == driver.StateRunning:
-		err = l.Resume(ctx) // another replica has, and this connection is yet to know
 	}
-	return list[at], err
+	return list[at], nil
 }

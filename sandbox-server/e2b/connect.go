@@ -30,7 +30,7 @@ const (
 	defaultKeepalive = 90 * time.Second
 )
 
-var errMediaType = errors.New("unsupported media type")
+var errMediaType = unsupported("unsupported media type")
 
 func (c *call) expect(want string) error {
 	got, _, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type"))

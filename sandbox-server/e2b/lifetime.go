@@ -14,7 +14,7 @@ import (
 
 const (
 	// reprieve is how far the deadline of a sandbox that pauses at its timeout lies
-	// beyond that timeout. So the deadline alone tells any replica when to pause it.
+	// beyond that timeout. So the deadline alone tells a later daemon when to pause it.
 	reprieve = 30 * 24 * time.Hour
 	// backgroundWait bounds work that no single client waits for.
 	backgroundWait = 2 * time.Minute
@@ -39,7 +39,7 @@ func (b box) end() time.Time {
 
 func (b box) over() bool { return !b.Expires.IsZero() && time.Now().After(b.Expires) }
 
-// running also goes by the deadline, which tells every replica of a pause at once.
+// running also goes by the deadline, which tells of a pause as soon as it begins.
 func (b box) running() bool { return b.State == sandbox.StateRunning && !b.Expires.IsZero() }
 
 func (b box) due() bool { return b.AutoPause && b.running() && !time.Now().Before(b.end()) }
@@ -184,8 +184,8 @@ func (h *Handler) setAlarm(b box, at time.Time) {
 	})
 }
 
-// Review sees to the pauses that are coming for a tenant's sandbox which another
-// replica, or an earlier daemon, made. Call it for each, now and then.
+// Review sees to the pauses that are coming for a tenant's sandbox which an earlier
+// daemon made. Call it for each, now and then.
 func (h *Handler) Review(tenant string, info sandbox.Info) {
 	if b, ours := boxOf(info); ours && b.AutoPause && b.running() && h.owner(b.Name).name == tenant {
 		h.setAlarm(b, b.end())

@@ -35,7 +35,7 @@ func (n network) egress(internet *bool) (e httpapi.Egress, err error) {
 	case len(n.Allow) > 0 && len(n.Deny) > 0:
 		return e, unsupported("sandboxd does not have exceptions to a denyOut of some addresses: deny all traffic and allow some, or only deny")
 	default:
-		e.Allow, e.Deny = append(n.Allow, "*"), n.Deny
+		e.Allow, e.Deny = slices.Concat(n.Allow, []string{"*"}), n.Deny
 	}
 	return e, err
 }

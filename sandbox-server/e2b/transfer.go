@@ -104,7 +104,7 @@ func eachFile(parts *multipart.Reader, name string, write func(string, io.Reader
 	for count := 0; ; count++ {
 		part, err := parts.NextRawPart()
 		switch {
-		case err == io.EOF && count > 0: //nolint:errorlint // a wrapped one is a body that was cut short
+		case err == io.EOF && count > 0: // a wrapped one is a body that was cut short
 			return nil
 		case err != nil:
 			return badBody(err)
@@ -150,7 +150,7 @@ func (f filling) Read(p []byte) (n int, err error) {
 		more, err = f.Reader.Read(p[n:])
 		n += more
 	}
-	if err != nil && err != io.EOF { //nolint:errorlint // as in eachFile
+	if err != nil && err != io.EOF {
 		return 0, badBody(err)
 	}
 	return n, err

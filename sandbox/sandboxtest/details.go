@@ -17,8 +17,8 @@ func (c *check) details(name string) sandbox.FileDetails {
 	return info.Details
 }
 
-func (c *check) writeAttributes(name, namespace string, values map[string]string) error {
-	return c.sb.WriteWithAttributes(c.ctx, c.at(name), strings.NewReader(namespace), 0, sandbox.Attributes{Namespace: namespace, Values: values})
+func (c *check) writeAttributes(namespace string, values map[string]string) error {
+	return c.sb.WriteWithAttributes(c.ctx, c.at("f"), strings.NewReader(namespace), 0, sandbox.Attributes{Namespace: namespace, Values: values})
 }
 
 var detailCases = []testCase{
@@ -38,19 +38,19 @@ var detailCases = []testCase{
 		c.that(strings.HasPrefix(end.Resolved, "/") && strings.HasSuffix(end.Resolved, "/d/f") && end.ResolvedMode == 0o644 && end.Group != "", "a chain of links has %+v", end)
 	}},
 	{"details/attributes", quick, func(c *check) {
-		err := c.writeAttributes("f", "a", map[string]string{"one": "1", "two": ""})
+		err := c.writeAttributes("a", map[string]string{"one": "1", "two": ""})
 		if !c.caps.Details || errors.Is(err, errors.ErrUnsupported) {
 			c.fails("attributes that cannot be kept", err, errors.ErrUnsupported)
 			c.that(!c.exists("f"), "the file was written without its attributes")
 			return
 		}
 		c.ok(err)
-		c.ok(c.writeAttributes("f", "b", map[string]string{"one": "b"}))
+		c.ok(c.writeAttributes("b", map[string]string{"one": "b"}))
 		c.write("f", "plain")
 		same(c, "the attributes", c.details("f").Attributes, map[string]string{"a.one": "1", "a.two": "", "b.one": "b"})
-		c.fails("a name that is too long", c.writeAttributes("f", "a", map[string]string{strings.Repeat("k", 300): ""}), fs.ErrInvalid)
+		c.fails("a name that is too long", c.writeAttributes("a", map[string]string{strings.Repeat("k", 300): ""}), fs.ErrInvalid)
 		c.holds("f", "plain")
-		c.ok(c.writeAttributes("f", "a", nil))
+		c.ok(c.writeAttributes("a", nil))
 		same(c, "the attributes that are left", c.details("f").Attributes, map[string]string{"b.one": "b"})
 	}},
 	{"outlive/loses-nothing-while-its-caller-listens", quick, func(c *check) {
