@@ -171,9 +171,10 @@ func (l *localBench) tracking() error {
 		fmt.Printf("%-38s %v\n", trackingRow, err)
 		return nil
 	}
+	guest := "SANDSEAM_GUEST_DIR=" + os.Getenv("SANDSEAM_GUEST_DIR")
 	runDir := func(flag string) job {
 		return timed(func() error {
-			return l.host(nil, l.cli, "run", "--on", "local:?dir="+l.state, "--dir", dir, flag, "--", "true")
+			return l.host(nil, "/usr/bin/env", guest, l.cli, "run", "--on", "local:?dir="+l.state, "--dir", dir, flag, "--", "true")
 		})
 	}
 	return l.measure(row{trackingRow, 20, runDir("--discard=false"), []baseline{{"with --discard", runDir("--discard"), 0}}})

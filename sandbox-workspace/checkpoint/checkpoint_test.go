@@ -243,3 +243,26 @@ func FuzzParseDir(f *testing.F) {
 		}
 	})
 }
+
+// The fixture was written by version 1, and every later version must read it.
+func TestFormat1(t *testing.T) {
+	r := newRig(t)
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/format-1")))
+	var err error
+	r.Store, err = Open(dir)
+	require.NoError(t, err)
+	_, err = r.Collect(ctx)
+	require.NoError(t, err)
+	list, err := r.List()
+	require.NoError(t, err)
+	require.Len(t, list, 1)
+	assert.Equal(t, []any{"fixture", Manual, []Omission{{"token", "secret"}}}, []any{list[0].Label, list[0].Kind, list[0].Omitted})
+	assert.Equal(t, files{
+		"empty": directory, "d": directory, "d/run\xff": {0o755, "new\n"}, "link": link("d"), "large": plain(strings.Repeat("x", 1<<20+1)),
+	}, r.restored(t, list[0].ID))
+	review, err := r.ReviewCheckpoint(ctx, list[0].ID)
+	require.NoError(t, err)
+	defer review.Close()
+	assert.Equal(t, []string{`M "d/run\377"`}, summary(review))
+}

@@ -82,22 +82,28 @@ func (s *Store) path(parts ...string) string { return filepath.Join(s.dir, filep
 
 func (s *Store) prepare() error {
 	found, err := os.ReadFile(s.path(formatFile))
-	if err == nil && string(found) != format {
-		return driver.Errorf(fs.ErrInvalid, "%s has the format %.40q, and this version reads %q: upgrade sandseam", s.dir, strings.TrimSpace(string(found)), strings.TrimSpace(format))
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	// Collecting deletes what it does not know, so the directory has to be ours alone.
-	// Packs come first, and tell a store that another program is making just now.
-	if files, _ := os.ReadDir(s.dir); len(files) > 0 {
-		if _, err := os.Stat(s.path(packsDir)); err != nil {
+	isNew := errors.Is(err, fs.ErrNotExist)
+	switch {
+	case isNew:
+		// Collecting deletes what it does not know, so the directory has to be ours alone.
+		// Packs come first, and tell a store that another program is making just now.
+		files, _ := os.ReadDir(s.dir)
+		if _, err := os.Stat(s.path(packsDir)); err != nil && len(files) > 0 {
 			return driver.Errorf(fs.ErrExist, "%s has other files, such as %q: name an empty directory", s.dir, files[0].Name())
 		}
+	case err != nil:
+		return err
+	case string(found) != format:
+		return driver.Errorf(fs.ErrInvalid, "%s has the format %.40q, and this version reads %q: upgrade sandseam", s.dir, strings.TrimSpace(string(found)), strings.TrimSpace(format))
 	}
+	// A copy of a store may lack the empty ones.
 	for _, dir := range []string{packsDir, recordsDir, baselinesDir, stampsDir, tempDir} {
 		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
 			return err
 		}
+	}
+	if !isNew {
+		return nil
 	}
 	lock, err := s.lock(context.Background(), s.path(lockFile), (*flock.Flock).TryRLockContext)
 	if err != nil {
