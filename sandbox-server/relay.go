@@ -40,7 +40,7 @@ func (c *call) relay(in *instance, conn io.ReadWriteCloser) {
 			l.auditCommand("detach", cmd)
 			s.metrics.commands.WithLabelValues("detached").Inc()
 		},
-		Control: func(req driver.Control) { l.auditControl(req) }, //nolint:gocritic // l is set later
+		Control: func(req driver.Control) { l.auditControl(req) }, // l is set later
 	}
 	if err := r.Serve(in.ctx, conn); l == nil {
 		s.opts.Log.Debug("a wire connection was not admitted", slog.Any("error", err))

@@ -145,9 +145,10 @@ func (r *Relay) request(f *mux.Frame) {
 }
 
 func (r *Relay) show(stream uint32, op byte, args []byte) (pass bool) {
-	if op == opDetach {
+	switch op {
+	case opDetach:
 		return decoded(args, r.Detach)
-	} else if op == opControl {
+	case opControl:
 		return decoded(args, r.Control)
 	}
 	decoded(args, func(req runRequest) {

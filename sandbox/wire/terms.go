@@ -65,7 +65,7 @@ func (s *session) dialSelf(ctx context.Context, c served, port int) error {
 	if err := c.sendValue(kindValue, &port); err != nil {
 		return err
 	}
-	conn := tunnel{c.body(), writer{c.stream, kindData}, c.stream.Close}
+	conn := tunnel{c.body(), writer{c.stream, kindData}, c.Close}
 	if port == portTerms {
 		var terms *Terms
 		if err := ReadMessage(conn, &terms); err != nil {
