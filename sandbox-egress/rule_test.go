@@ -119,7 +119,7 @@ func TestTheAdviceIsARuleThatAllowsIt(t *testing.T) {
 }
 
 func FuzzTarget(f *testing.F) {
-	for _, seed := range []string{"Example.com.:443", "[::ffff:1.2.3.4]:1", "bücher.example", "0x7f.1", "*.a/8:1"} {
+	for _, seed := range []string{"Example.com.:443", "[::ffff:1.2.3.4]:1", "bücher.example", "0x7f.1", "*.a/8:1", "\xff.test"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/idna"
 )
@@ -46,7 +47,7 @@ var (
 )
 
 func parseHost(text string) (host, error) {
-	if len(text) > 4*maxName {
+	if len(text) > 4*maxName || !utf8.ValidString(text) {
 		return host{}, errHost
 	}
 	if addr, err := netip.ParseAddr(text); err == nil {
