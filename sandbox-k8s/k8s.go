@@ -50,8 +50,8 @@ var pullPolicies = map[PullPolicy]string{"": "IfNotPresent", PullMissing: "IfNot
 type NoNetwork string
 
 const (
-	// NoNetworkFilter, the default, leaves commands only TCP on 127.0.0.0/8 and
-	// Unix sockets. It holds on any cluster whose nodes have Linux 5.14.
+	// NoNetworkFilter is the default. It leaves commands only Unix sockets and TCP
+	// on 127.0.0.0/8, on any cluster whose nodes have Linux 5.14.
 	NoNetworkFilter NoNetwork = "filter"
 	// NoNetworkPolicy is the operator's word that the cluster enforces the
 	// NetworkPolicy sandseam-no-network. UDP and IPv6 then work on the loopback.

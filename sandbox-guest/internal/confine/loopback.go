@@ -4,6 +4,7 @@ package confine
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"runtime"
 	"slices"
@@ -102,14 +103,13 @@ func ioctl[T any](fd, request uintptr, arg *T) error {
 func makeSockets(listener uintptr) {
 	for {
 		var call notification
-		switch err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &call); err {
-		case nil:
-		case unix.EINTR, unix.ENOENT:
+		switch err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, &call); {
+		case errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT):
 			continue
-		default:
+		case err != nil:
 			panic(os.NewSyscallError("seccomp", err)) // commands would wait for ever
 		}
-		if errno, failed := handSocket(listener, &call).(unix.Errno); failed {
+		if errno, failed := errors.AsType[unix.Errno](handSocket(listener, &call)); failed {
 			_ = ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, &response{id: call.id, error: -int32(errno)}) // or the caller has gone
 		}
 	}
