@@ -106,13 +106,13 @@ func (c *capture) spend(name string, size int64) error {
 	return nil
 }
 
-func (c *capture) list(ctx context.Context, stamps map[string]known) error {
+func (c *capture) list(ctx context.Context, stamps *stampReader) error {
 	type level struct {
 		dir, last string
 		hidden    bool
 	}
 	open := []level{{}}
-	c.items = make([]item, 0, len(stamps)+len(stamps)/8+len(c.fresh))
+	c.items = make([]item, 0, len(stamps.rest)/48+len(c.fresh))
 	return c.sb.Scan(ctx, ".", nil, func(e tree.Entry, _ io.Reader) (err error) {
 		dir, base := split(e.Name)
 		for len(open) > 1 && open[len(open)-1].dir != dir {
@@ -147,7 +147,7 @@ func (c *capture) list(ctx context.Context, stamps map[string]known) error {
 			it.link = e.Link
 		case e.Mode.IsRegular():
 			it.sec, it.nsec, it.Size, it.stamp = e.ModTime.Unix(), int64(e.ModTime.Nanosecond()), e.Size, e.Stamp
-			if k, ok := stamps[e.Name]; ok && k.stamp == e.Stamp && k.Size == e.Size {
+			if k, ok := stamps.find(e.Name); ok && k.stamp == e.Stamp && k.Size == e.Size {
 				it.Hash, it.hashed = k.Hash, true
 			} else if w, ok := c.fresh[e.Name]; ok && w.modTime.Equal(e.ModTime) && w.Size == e.Size {
 				it.Hash, it.hashed = w.Hash, true

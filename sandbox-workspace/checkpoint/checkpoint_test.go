@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -265,4 +266,25 @@ func TestFormat1(t *testing.T) {
 	require.NoError(t, err)
 	defer review.Close()
 	assert.Equal(t, []string{`M "d/run\377"`}, summary(review))
+}
+
+func TestTheCacheFindsEveryFileThatStayed(t *testing.T) {
+	r := newRig(t)
+	all := files{}
+	for i := range 2000 {
+		all[fmt.Sprint([]string{"a/", "a.", "a0", "a-/b/"}[i%4], i)] = plain(fmt.Sprint(i))
+	}
+	sb := r.sandbox(all)
+	r.take(sb)
+	require.NoError(t, sb.RemoveAll(ctx, "a-"))
+	put(t, sb, files{"a/new": plain(""), "a.": plain("")})
+	s, err := r.begin(ctx)
+	require.NoError(t, err)
+	defer s.end()
+	c := capture{session: s, sb: sb}
+	require.NoError(t, c.list(ctx, s.loadStamps(instance(sb.Info()))))
+	for _, it := range c.items {
+		_, old := all[it.path]
+		require.Equal(t, old, it.hashed, it.path)
+	}
 }

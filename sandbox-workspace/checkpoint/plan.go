@@ -45,7 +45,7 @@ func (s *session) plan(from, to objects.Hash) (*plan, error) {
 			now = &node{mode: was.mode, File: objects.File{Hash: emptyDir}}
 		case was != nil && (!now.held() || was.isDir() != now.isDir()):
 			p.removes, was = append(p.removes, name), nil
-		case was.held() && !was.isDir() && was.mode == now.mode && was.File == now.File && was.link == now.link && was.modTime() == now.modTime():
+		case was.held() && !was.isDir() && was.mode == now.mode && was.File == now.File && was.link == now.link && was.modTime().Equal(now.modTime()):
 			return nil
 		}
 		if was.isDir() && was.mode&0o700 != 0o700 {

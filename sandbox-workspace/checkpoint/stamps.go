@@ -22,22 +22,45 @@ type written struct {
 	modTime time.Time
 }
 
-// loadStamps returns nothing if the cache is missing or damaged, which only costs time.
-func (s *Store) loadStamps(instance string) map[string]known {
+// A stampReader goes through the cache in step with a listing, whose order it has.
+type stampReader struct{ parser }
+
+// loadStamps returns an empty reader if the cache is missing or damaged, which only costs time.
+func (s *Store) loadStamps(instance string) *stampReader {
 	data, _ := os.ReadFile(s.path(stampsDir, instance))
 	end := len(data) - crc32.Size
 	if end < 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
-		return nil
+		return &stampReader{}
 	}
-	stamps := make(map[string]known, end/80)
-	for p := (parser{rest: data[:end]}); len(p.rest) > 0; {
-		name, k := p.text(), known{stamp: p.number()}
-		if k.Size, k.Hash = int64(p.number()), p.hash(); p.bad {
-			return nil
+	return &stampReader{parser{rest: data[:end]}}
+}
+
+// find passes over the names before name.
+func (r *stampReader) find(name string) (known, bool) {
+	for len(r.rest) > 0 {
+		next := r.parser
+		cached := next.take(next.number())
+		same := string(cached) == name
+		if !same && !listedBefore(cached, name) {
+			break
 		}
-		stamps[name] = k
+		k := known{stamp: next.number()}
+		k.Size, k.Hash = int64(next.number()), next.hash()
+		if r.parser = next; same {
+			return k, !next.bad
+		}
 	}
-	return stamps
+	return known{}, false
+}
+
+// listedBefore is byte order, but that "a/b" comes before "a.b".
+func listedBefore(a []byte, b string) bool {
+	for i := range min(len(a), len(b)) {
+		if a[i] != b[i] {
+			return a[i] == '/' || b[i] != '/' && a[i] < b[i]
+		}
+	}
+	return len(a) < len(b)
 }
 
 func (s *Store) saveStamps(instance string, items []item) {

@@ -36,7 +36,10 @@ func (f *Files) Scan(ctx context.Context, req driver.ScanRequest, visit tree.Vis
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			return f.turns.outside(func() error { return visit(e, gatedReader{f.turns.inside, cancellable{ctx, content}}) })
+			if content != (nothing{}) {
+				content = gatedReader{f.turns.inside, cancellable{ctx, content}}
+			}
+			return f.turns.outside(func() error { return visit(e, content) })
 		}
 		if len(req.Read) > 0 {
 			return s.read(fd, "", req.Read)

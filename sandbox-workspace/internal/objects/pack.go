@@ -54,9 +54,21 @@ func (x index) append(h Hash, at place) index {
 }
 
 func (x index) find(h Hash) (at place, found bool) {
-	i, found := sort.Find(x.len(), func(i int) int { return bytes.Compare(h[:], x[i*rowSize:][:len(h)]) })
+	compare := func(i int) int { return bytes.Compare(h[:], x[i*rowSize:][:len(h)]) }
+	// Hashes spread evenly, so two guesses nearly always leave only a few rows, which are neighbours in memory.
+	const near = 16
+	low, high, rows := 0, x.len(), int64(x.len())
+	if rows > 4*near {
+		want := int64(order.Uint32(h[:]))
+		guess := want * rows >> 32
+		guess += (want - int64(order.Uint32(x[guess*int64(rowSize):]))) * rows >> 32
+		if i := int(min(max(guess, near), rows-near-1)); compare(i-near) >= 0 && compare(i+near) < 0 {
+			low, high = i-near, i+near
+		}
+	}
+	i, found := sort.Find(high-low, func(i int) int { return compare(low + i) })
 	if found {
-		_, at = x.row(i)
+		_, at = x.row(low + i)
 	}
 	return at, found
 }
