@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"slices"
 	"time"
 
@@ -35,7 +34,7 @@ func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox
 	if err != nil {
 		return nil, err
 	}
-	if err := p.checkPolicy(ctx, b.Network); err != nil {
+	if err := p.checkPolicy(ctx, manifest); err != nil {
 		return nil, err
 	}
 	if spec.Progress == nil {
@@ -55,25 +54,6 @@ func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox
 		err = fmt.Errorf("%w; and it could not be deleted: %s", err, undoErr.Error())
 	}
 	return nil, err
-}
-
-// checkPolicy can tell that the policy is there, though not that it is enforced.
-func (p *provider) checkPolicy(ctx context.Context, network driver.Network) error {
-	if network != driver.NetworkNone || p.opts.NoNetwork != NoNetworkPolicy {
-		return nil
-	}
-	var policy struct {
-		Spec struct {
-			PodSelector     tree
-			PolicyTypes     []string
-			Ingress, Egress []any
-		}
-	}
-	err := p.call(ctx, http.MethodGet, p.url(nil, policies, policyName), nil, &policy)
-	if s := policy.Spec; errors.Is(err, fs.ErrNotExist) || err == nil && (len(s.PodSelector)+len(s.Ingress)+len(s.Egress) > 0 || len(s.PolicyTypes) < 2) {
-		return unsupported("%s has no NetworkPolicy %s that denies everything: apply deploy/kubernetes/sandboxes, or leave out ?no_network=policy", p.api, policyName)
-	}
-	return err
 }
 
 // take makes the claims and the Pod. Every sandbox of one name has the same

@@ -55,6 +55,12 @@ func TestCreateNamesTheCause(t *testing.T) {
 	refused("no-namespace", fs.ErrInvalid, "?namespace=", func(o *Options, _ *sandbox.Spec) { *o = full.opts; o.Namespace = "absent" })
 	refused("no-quota", sandbox.ErrNoCapacity, "exceeded quota", func(o *Options, _ *sandbox.Spec) { *o = full.opts })
 	refused("no-policy", errors.ErrUnsupported, policyName, func(o *Options, _ *sandbox.Spec) { *o = full.opts; o.NoNetwork = NoNetworkPolicy })
+	refused("lax-policy", errors.ErrUnsupported, "does not enforce", func(o *Options, _ *sandbox.Spec) { o.NoNetwork = NoNetworkPolicy })
+	r.apply(`{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: allow-dns},
+  spec: {podSelector: {matchExpressions: [{key: resolves, operator: Exists}]}, egress: [{ports: [{protocol: UDP, port: 53}]}]}}`)
+	refused("other-policy", errors.ErrUnsupported, "allow-dns", func(o *Options, _ *sandbox.Spec) {
+		o.NoNetwork, o.Template = NoNetworkPolicy, []byte("metadata: {labels: {resolves: names}}")
+	})
 	together(t, cases)
 }
 

@@ -53,8 +53,9 @@ const (
 	// NoNetworkFilter is the default. It leaves commands only Unix sockets and TCP
 	// on 127.0.0.0/8, on any cluster whose nodes have Linux 5.14.
 	NoNetworkFilter NoNetwork = "filter"
-	// NoNetworkPolicy is the operator's word that the cluster enforces the
-	// NetworkPolicy sandseam-no-network. UDP and IPv6 then work on the loopback.
+	// NoNetworkPolicy relies on the NetworkPolicy sandseam-no-network, and leaves
+	// UDP and IPv6 on the loopback. Create refuses if another policy opens the
+	// Pod, or if the Pod can reach the API server.
 	NoNetworkPolicy NoNetwork = "policy"
 )
 

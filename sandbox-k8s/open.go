@@ -132,7 +132,7 @@ func (b *box) restart(ctx context.Context, secrets []driver.Mount) (sb driver.Sa
 		}
 		b.pod = nil
 	}
-	if err = cmp.Or(err, b.checkPolicy(ctx, b.Network), b.makeVolumes(ctx)); err != nil {
+	if err = cmp.Or(err, b.checkPolicy(ctx, manifest), b.makeVolumes(ctx)); err != nil {
 		return nil, false, err
 	}
 	if b.pod, err = b.make(ctx, pods, manifest); errors.Is(err, fs.ErrExist) {

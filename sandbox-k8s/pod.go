@@ -212,7 +212,9 @@ func (o *Options) manifest(r *spawn.Record, limits driver.Limits) (tree, error) 
 	}
 	l := newLayout(r)
 	serve := []string{guestProgram, "pod"}
-	if r.Network == driver.NetworkNone && o.NoNetwork != NoNetworkPolicy {
+	if r.Network == driver.NetworkNone && o.NoNetwork == NoNetworkPolicy {
+		serve = append(serve, flagPolicy)
+	} else if r.Network == driver.NetworkNone {
 		serve = append(serve, "-loopback")
 	}
 	if durable(r) {

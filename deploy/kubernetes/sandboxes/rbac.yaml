@@ -31,8 +31,7 @@ rules:
   # For ?no_network=policy.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    resourceNames: [sandseam-no-network]
-    verbs: [get]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -8,8 +8,10 @@ import (
 	"flag"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,11 +23,15 @@ import (
 	"github.com/sandseam/sandseam/sandbox/wire"
 )
 
-// Pod is "pod [-loopback] [-env FILE] ID": [Init] for a Kubernetes Pod, where the
+// cutOffWait is far longer than a cluster takes to accept a connection.
+const cutOffWait = time.Second
+
+// Pod is "pod [-loopback | -policy] [-env FILE] ID": [Init] for a Kubernetes Pod, where the
 // guest may have no more rights than its commands.
 func Pod(args []string) (serve.End, error) {
 	flags := flag.NewFlagSet("pod", flag.ContinueOnError)
 	loopback := flags.Bool("loopback", false, "leave commands no network but TCP on the loopback")
+	policy := flags.Bool("policy", false, "refuse to serve if the cluster's API server can be reached")
 	envFile := flags.String("env", "", "take the sandbox's variables from this file, where each ends with NUL")
 	if err := flags.Parse(args); err != nil {
 		return 0, err
@@ -38,12 +44,15 @@ func Pod(args []string) (serve.End, error) {
 	if err := serve.Harden(); err != nil {
 		return 0, err
 	}
+	var refusal error
+	if *policy {
+		refusal = verifyCutOff(os.Getenv("KUBERNETES_SERVICE_HOST"), os.Getenv("KUBERNETES_SERVICE_PORT"))
+	}
 	for _, pair := range os.Environ() {
 		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "KUBERNETES_SERVICE_") || strings.HasPrefix(name, "KUBERNETES_PORT") {
 			os.Unsetenv(name)
 		}
 	}
-	var refusal error
 	if os.Getpid() != 1 {
 		refusal = unsupported("the Pod shares its processes with another container: turn off whatever sets shareProcessNamespace or hostPID")
 	} else if *loopback {
@@ -64,6 +73,16 @@ func Pod(args []string) (serve.End, error) {
 	}
 	go guest.ServeSocket(ln)
 	return guest.Wait(), nil
+}
+
+// verifyCutOff tries the one address that every Pod is given. It sends no data.
+func verifyCutOff(host, port string) error {
+	conn, err := net.DialTimeout("tcp", net.JoinHostPort(host, port), cutOffWait)
+	if err != nil {
+		return nil //nolint:nilerr // a policy drops or rejects
+	}
+	conn.Close()
+	return unsupported("the cluster does not enforce its NetworkPolicy, as the Pod can reach the API server: leave out ?no_network=policy")
 }
 
 func readEnv(file string, setup *wire.Setup) error {
