@@ -21,8 +21,10 @@ import (
 const (
 	// makers is how many sandboxes a pool makes at once.
 	makers = 4
-	// refillAfter lets a claim's first command go before the backend gets busy.
-	refillAfter = 20 * time.Millisecond
+	// A refill waits for this share of the time that a sandbox took to make, up to
+	// refillWait, so that a claim's first command goes before the backend gets busy.
+	refillShare = 10
+	refillWait  = 500 * time.Millisecond
 	// checkEvery is how often warm sandboxes are checked, and checkWait how long one has to answer.
 	checkEvery = 30 * time.Second
 	checkWait  = 5 * time.Second
@@ -71,6 +73,7 @@ type Pool[T Member] struct {
 type entry[T Member] struct {
 	member T
 	made   time.Time
+	took   time.Duration
 }
 
 // New starts to fill a pool in the background. Each call of create must return
@@ -108,6 +111,9 @@ func (p *Pool[T]) Claim(ctx context.Context) (member T, err error) {
 
 // TryClaim is Claim that makes nothing.
 func (p *Pool[T]) TryClaim(ctx context.Context) (member T, ok bool) {
+	// One wait for all: when a machine is out of touch, none of its sandboxes answers.
+	ctx, cancel := context.WithTimeout(ctx, checkWait)
+	defer cancel()
 	for ctx.Err() == nil {
 		p.mu.Lock()
 		if len(p.warm) == 0 {
@@ -123,7 +129,7 @@ func (p *Pool[T]) TryClaim(ctx context.Context) (member T, ok bool) {
 		if !ok {
 			p.discard(e)
 		}
-		time.AfterFunc(refillAfter, func() {
+		time.AfterFunc(min(e.took/refillShare, refillWait), func() {
 			defer p.work.Done()
 			p.mu.Lock()
 			defer p.mu.Unlock()
@@ -211,10 +217,11 @@ func (p *Pool[T]) report(err error) {
 
 // add makes one sandbox. After a failure it keeps its turn for a while.
 func (p *Pool[T]) add() {
+	began := time.Now()
 	member, err := p.make(p.ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch e := (&entry[T]{member, time.Now()}); {
+	switch e := (&entry[T]{member, time.Now(), time.Since(began)}); {
 	case err == nil && p.ctx.Err() == nil:
 		p.warm, p.failure, p.pause = append(p.warm, e), nil, 0
 	case err == nil:

@@ -2,8 +2,10 @@ package pool_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"io/fs"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/mock"
 	"github.com/sandseam/sandseam/sandbox/pool"
 )
@@ -134,5 +137,33 @@ func TestCloseTakesWhatIsInTheMaking(t *testing.T) {
 		require.NoError(r, r.pool(pool.Options{Size: 100}).Close())
 		assert.Positive(r, r.attempts.Load())
 		assert.Empty(r, r.names())
+	})
+}
+
+// A silent member never answers.
+type silent struct{ driver.Sandbox }
+
+func (s silent) Driver() driver.Sandbox { return s }
+
+func (silent) Stat(ctx context.Context, _ driver.StatRequest) (info driver.FileInfo, _ error) {
+	<-ctx.Done()
+	return info, ctx.Err()
+}
+
+func TestAClaimWaitsOnceForSilentSandboxes(t *testing.T) {
+	run(t, func(r *rig) {
+		p, err := pool.New(func(ctx context.Context) (silent, error) {
+			sb, err := r.Driver().Create(ctx, driver.Spec{Name: strings.ToLower(rand.Text())})
+			return silent{sb}, err
+		}, pool.Options{Size: 8})
+		require.NoError(r, err)
+		defer p.Close()
+		require.NoError(r, p.Wait(r.Context()))
+		start := time.Now()
+		ctx, cancel := context.WithTimeout(r.Context(), time.Hour)
+		defer cancel()
+		_, ok := p.TryClaim(ctx)
+		assert.False(r, ok)
+		assert.Equal(r, 5*time.Second, time.Since(start))
 	})
 }
