@@ -187,7 +187,7 @@ func (b *box) vacate(ctx context.Context, r record) error {
 	if err := b.sync(ctx); err != nil {
 		return err
 	}
-	if in := b.held; in == nil || !r.Loose && !in.Loose && !t.server.opts.Replicated && !passed(in.expires()) {
+	if in := b.held; in == nil || t.place(r) == t.place(in.record) && !passed(in.expires()) {
 		return nil
 	}
 	snap, err := t.survey(ctx)

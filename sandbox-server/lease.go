@@ -142,7 +142,7 @@ func (l *lease) alive(ctx context.Context) bool {
 
 func (l *lease) Info() driver.Info {
 	info := l.link.view.Info
-	if !l.instance.Fixed {
+	if l.instance.hasDeadline() {
 		info.Expires = l.instance.expires()
 	}
 	if info.State = driver.StateRunning; l.link.paused.Load() {

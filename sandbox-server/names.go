@@ -38,7 +38,10 @@ type record struct {
 	Secrets bool `json:"secrets,omitempty"`
 	// Egress is whether it has egress rules of its own.
 	Egress bool `json:"egress,omitempty"`
-	// Fixed means that the backend has its TTL. Otherwise the server keeps Expires.
+	// Apart means that its name on the backend depends on its ID. A replica that
+	// acts on old news then cannot reach a later sandbox of the same Name.
+	Apart bool `json:"apart,omitempty"`
+	// Fixed means that the backend or the guest has its TTL, which so cannot move.
 	Fixed   bool      `json:"fixed,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
 
@@ -56,11 +59,14 @@ func (r record) describe(info driver.Info) driver.Info {
 	if r.Loose {
 		info.Keep, info.Created, info.Labels = false, r.Created, r.Labels
 	}
-	if !r.Fixed {
+	if r.hasDeadline() {
 		info.Expires = r.Expires
 	}
 	return info
 }
+
+// hasDeadline reports whether the record knows when the sandbox ends. Else the backend does.
+func (r record) hasDeadline() bool { return r.Loose || !r.Fixed }
 
 // digest is 128 bits of a hash, which no tenant can steer to another's.
 func digest(parts ...string) string {
@@ -78,7 +84,7 @@ func (t *tenant) rowKey(name string) string { return digest(t.server.opts.Realm,
 
 // place is the backend's name for the sandbox of a record.
 func (t *tenant) place(r record) string {
-	if r.Loose {
+	if r.Loose || r.Apart {
 		return t.server.looseName(r.ID)
 	}
 	return t.backendName(r.Name)
@@ -107,7 +113,6 @@ func sessionName(session string) (string, error) {
 func (v *view) inward(spec driver.Spec) (driver.Spec, record) {
 	t, s := v.tenant, v.server
 	r := record{Format: recordFormat, Tenant: t.name, Name: spec.Name, ID: rand.Text(), Key: v.key, Session: v.session, Image: spec.Image}
-	spec.Name = t.backendName(spec.Name)
 	spec.Image = s.opts.Policy.backendImage(spec.Image)
 	spec.Mounts = slices.Clone(spec.Mounts)
 	for i, m := range spec.Mounts {
@@ -119,11 +124,12 @@ func (v *view) inward(spec driver.Spec) (driver.Spec, record) {
 	}
 	r.Egress = v.egress != nil
 	r.Owned, r.Loose = v.attach, !spec.Keep && (s.opts.Replicated || s.fitsPool(spec))
-	if r.Loose {
+	if r.Fixed = spec.TTL > 0 && !v.movable; r.Loose {
 		r.Scratch, r.Labels = s.opts.Replicated, spec.Labels
 		return spec, r
 	}
-	if r.Fixed = spec.TTL > 0 && !v.movable; spec.TTL > 0 && v.movable {
+	r.Apart = s.opts.Replicated
+	if spec.Name = t.place(r); spec.TTL > 0 && v.movable {
 		r.Expires, spec.TTL = time.Now().Round(0).Add(spec.TTL), 0
 	}
 	text, _ := json.Marshal(r) // only a year past 9999 fails, and no Duration leads there
@@ -179,5 +185,5 @@ func (s *Server) recordOf(info driver.Info) (r record, ours bool) {
 		return r, s.looseName(r.ID) == info.Name
 	}
 	t := s.tenants[r.Tenant]
-	return r, t != nil && t.backendName(r.Name) == info.Name
+	return r, t != nil && t.place(r) == info.Name
 }

@@ -15,6 +15,13 @@ import (
 func (c *call) relay(in *instance, conn io.ReadWriteCloser) {
 	s, t := c.server, c.view.tenant
 	var l *lease
+	counted := func() bool {
+		if t.commands.take(1) != nil {
+			s.metrics.commands.WithLabelValues("refused").Inc()
+			return false
+		}
+		return true
+	}
 	r := wire.Relay{
 		Admit: func(hello *wire.Hello) (_ driver.Ports, err error) {
 			hello.Owner = hello.Owner && !in.keep
@@ -25,8 +32,7 @@ func (c *call) relay(in *instance, conn io.ReadWriteCloser) {
 			return l.link, nil
 		},
 		Run: func(cmd driver.Cmd) (func(driver.Exit, error), bool) {
-			if t.commands.take(1) != nil {
-				s.metrics.commands.WithLabelValues("refused").Inc()
+			if !counted() {
 				return nil, false
 			}
 			number := l.auditCommand("run", cmd)
@@ -36,9 +42,14 @@ func (c *call) relay(in *instance, conn io.ReadWriteCloser) {
 				}
 			}, true
 		},
-		Detach: func(cmd driver.Cmd) {
+		Detach: func(cmd driver.Cmd) bool {
+			if !counted() {
+				return false
+			}
+			defer t.commands.give(1)
 			l.auditCommand("detach", cmd)
 			s.metrics.commands.WithLabelValues("detached").Inc()
+			return true
 		},
 		Control: func(req driver.Control) { l.auditControl(req) }, // l is set later
 	}

@@ -127,6 +127,12 @@ func (s *Server) sweep(ctx context.Context) error {
 		t.keys.expire()
 		t.trimKeys(ctx)
 	}
+	for _, l := range snap.displaced {
+		// Its maker would have destroyed it by now. But it may be the records that were lost.
+		if time.Since(l.info.Created) > settle {
+			s.opts.Log.Warn("a kept sandbox waits for its name, which another has", "tenant", l.record.Tenant, "sandbox", l.record.Name, "backend_name", l.info.Name)
+		}
+	}
 	if err = s.sweepOrphans(ctx, snap.unnamed); s.opts.Replicated {
 		err = errors.Join(err, s.sweepReplicas(ctx))
 	}

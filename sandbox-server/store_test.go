@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/mock"
 )
 
@@ -50,11 +51,11 @@ func TestASwapIsAtomic(t *testing.T) {
 
 func TestTheStoredFormats(t *testing.T) {
 	at := time.Date(2027, 1, 2, 3, 4, 5, 0, time.UTC)
-	r, err := decodeRow[record]([]byte(`{"format":1,"value":{"format":1,"tenant":"a","name":"b","id":"C","key":"d","owned":true,
+	r, err := decodeRow[record]([]byte(`{"format":1,"value":{"format":1,"tenant":"a","name":"b","id":"C","key":"d","owned":true,"apart":true,
 		"expires":"2027-01-02T03:04:05Z","loose":true,"scratch":true,"created":"2027-01-02T03:04:05Z","labels":{"e":"f"}}}`))
 	require.NoError(t, err)
 	assert.Equal(t, record{
-		Format: 1, Tenant: "a", Name: "b", ID: "C", Key: "d", Owned: true, Expires: at, Loose: true, Scratch: true, Created: at, Labels: map[string]string{"e": "f"},
+		Format: 1, Tenant: "a", Name: "b", ID: "C", Key: "d", Owned: true, Apart: true, Expires: at, Loose: true, Scratch: true, Created: at, Labels: map[string]string{"e": "f"},
 	}, r.value)
 	k, err := decodeRow[sharedKey]([]byte(`{"format":1,"value":{"replica":"a","at":"2027-01-02T03:04:05Z","status":201,"lost":true,"mediaType":"b","reply":"Yw=="}}`))
 	require.NoError(t, err)
@@ -67,7 +68,7 @@ func TestTheStoredFormats(t *testing.T) {
 }
 
 // serve starts a server of one tenant, and returns its way in.
-func serve(t *testing.T, m *mock.Mock, opts Options) (*Server, *Access, *sandbox.Provider) {
+func serve(t *testing.T, m interface{ Provider() *sandbox.Provider }, opts Options) (*Server, *Access, *sandbox.Provider) {
 	opts.Tenants = []Tenant{{Name: "alice", Tokens: []string{"t"}}}
 	s, err := New(t.Context(), m.Provider(), opts)
 	require.NoError(t, err)
@@ -121,6 +122,46 @@ func TestADeadlineMoves(t *testing.T) {
 	}
 }
 
+// A slowBackend takes a while to hear of a Destroy.
+type slowBackend struct {
+	backend
+	delay time.Duration
+}
+
+type backend = driver.Provider
+
+func (s slowBackend) Provider() *sandbox.Provider { return sandbox.NewProvider(s) }
+
+func (s slowBackend) Destroy(ctx context.Context, name string) error {
+	time.Sleep(s.delay)
+	return s.backend.Destroy(ctx, name)
+}
+
+func TestALateReplicaSparesTheNextOfThatName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, opts := mock.New(t), Options{Store: newMemoryStore(), Replicated: true}
+		_, _, quick := serve(t, slowBackend{m.Provider().Driver(), time.Millisecond}, opts)
+		_, err := quick.Create(t.Context(), sandbox.Spec{Name: "reused", Keep: true, TTL: time.Second})
+		require.NoError(t, err)
+		serve(t, slowBackend{m.Provider().Driver(), time.Minute}, opts)
+		time.Sleep(2 * time.Second)
+		sb, err := quick.Create(t.Context(), sandbox.Spec{Name: "reused", Keep: true})
+		require.NoError(t, err)
+		require.NoError(t, sb.WriteFile(t.Context(), "work", []byte("mine"), 0o644))
+		time.Sleep(time.Hour)
+
+		// Nor does a daemon that is later run alone miss it.
+		_, _, alone := serve(t, m, Options{Store: opts.Store})
+		_, err = alone.Create(t.Context(), sandbox.Spec{Name: "reused", Keep: true})
+		require.ErrorIs(t, err, fs.ErrExist)
+		sb, err = alone.Open(t.Context(), "reused")
+		require.NoError(t, err)
+		data, err := sb.ReadFile(t.Context(), "work")
+		require.NoError(t, err)
+		assert.Equal(t, "mine", string(data))
+	})
+}
+
 // A flakyStore fails while it is down.
 type flakyStore struct {
 	Store
@@ -161,5 +202,17 @@ func TestAStoreThatFailsOrForgets(t *testing.T) {
 		time.Sleep(time.Hour)
 		_, err = p.Open(t.Context(), "kept")
 		require.NoError(t, err, "a kept sandbox outlasts the loss of the store")
+
+		// Even if its name is taken before a sweep has found it.
+		forgetful := newMemoryStore()
+		_, _, p = serve(t, m, Options{Store: forgetful, Replicated: true})
+		synctest.Wait()
+		clear(forgetful.kinds)
+		_, err = p.Create(t.Context(), sandbox.Spec{Name: "kept", Keep: true})
+		require.NoError(t, err)
+		time.Sleep(time.Hour)
+		assert.Equal(t, 2, count(t, m.Provider()))
+		require.NoError(t, p.Destroy(t.Context(), "kept"))
+		assert.Equal(t, 1, count(t, p))
 	})
 }

@@ -18,6 +18,8 @@ type snapshot struct {
 	tenants map[string]map[string]listed // by tenant, then by name
 	// unnamed are loose sandboxes that no tenant has: warm, in the making, or orphans.
 	unnamed []listed
+	// displaced are kept sandboxes whose name another has.
+	displaced []listed
 }
 
 type listed struct {
@@ -58,6 +60,10 @@ func (s *Server) survey(ctx context.Context) (snapshot, error) {
 		}
 	}
 	for _, l := range rowless {
+		if _, taken := snap.tenants[l.record.Tenant][l.record.Name]; taken {
+			snap.displaced = append(snap.displaced, l)
+			continue
+		}
 		if s.opts.Replicated {
 			if err := s.tenants[l.record.Tenant].bind(ctx, l.record); errors.Is(err, fs.ErrExist) {
 				continue // its maker has lost the name, and destroys it

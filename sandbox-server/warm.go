@@ -86,6 +86,9 @@ func (s *Server) takeLoose(ctx context.Context, spec driver.Spec, r *record) (_ 
 		r.Expires = r.Created.Add(spec.TTL)
 	}
 	terms := wire.Terms{Env: spec.Env, IdleTimeout: spec.IdleTimeout}
+	if r.Fixed {
+		terms.TTL = spec.TTL
+	}
 	if r.Owned && r.Scratch {
 		terms.OwnerWait = s.opts.Limits.Owner
 	}

@@ -44,8 +44,9 @@ type Relay struct {
 	Admit func(*Hello) (driver.Ports, error)
 	// Run can refuse a command. Otherwise done is called once: with how it
 	// ended, or with [ErrUnseen].
-	Run     func(driver.Cmd) (done func(driver.Exit, error), ok bool)
-	Detach  func(driver.Cmd)
+	Run func(driver.Cmd) (done func(driver.Exit, error), ok bool)
+	// Detach can refuse one too.
+	Detach  func(driver.Cmd) (ok bool)
 	Control func(driver.Control)
 
 	guest    io.Closer
@@ -147,7 +148,8 @@ func (r *Relay) request(f *mux.Frame) {
 func (r *Relay) show(stream uint32, op byte, args []byte) (pass bool) {
 	switch op {
 	case opDetach:
-		return decoded(args, r.Detach)
+		decoded(args, func(cmd driver.Cmd) { pass = r.Detach(cmd) })
+		return pass
 	case opControl:
 		return decoded(args, r.Control)
 	}

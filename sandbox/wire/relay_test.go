@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"strings"
@@ -18,8 +19,11 @@ import (
 
 type countingGuest struct {
 	driver.Unsupported
-	runs atomic.Int64
+	Steward // nil, as no call may reach it
+	runs    atomic.Int64
 }
+
+func (*countingGuest) Paused() bool { return false }
 
 func (g *countingGuest) Run(_ context.Context, cmd driver.Cmd) (driver.Exit, error) {
 	g.runs.Add(1)
@@ -79,6 +83,7 @@ func TestNoCommandPassesTheRelaysUnseen(t *testing.T) {
 			assert.Equal(t, len(script), exit.ExitCode)
 			assert.EqualValues(t, 1, guest.runs.Load())
 			assert.Positive(t, seen.Load())
+			assert.ErrorIs(t, client.Freeze(t.Context(), true), errors.ErrUnsupported, "only the daemon may pause")
 		})
 	}
 }

@@ -42,7 +42,7 @@ func (s *session) steward(c served, op byte) (answered bool) {
 		Paused() bool
 	})
 	switch ours := op == opFreeze || op == opUsage || op == opRoom; {
-	case ours && !ok:
+	case ours && !ok, op == opFreeze && s.relayed: // its daemon decides that
 		refuse(c.stream, driver.Errorf(errors.ErrUnsupported, "this sandbox is paused and measured from outside"))
 	case op == opFreeze:
 		perform(c, g.Freeze)

@@ -23,6 +23,8 @@ type Terms struct {
 	Env map[string]string
 	// IdleTimeout replaces the sandbox's. Zero means none.
 	IdleTimeout time.Duration
+	// TTL, if set, ends the sandbox this long from now.
+	TTL time.Duration
 	// OwnerWait, if set, ends the sandbox with its last relayed session that
 	// is an owner, or after this long if none has come.
 	OwnerWait time.Duration

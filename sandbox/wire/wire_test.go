@@ -294,7 +294,7 @@ func TestTheLayoutBelongsToTheVersion(t *testing.T) {
 		describe(&layout, m.Type.Out(0))
 	}
 	fmt.Fprint(&layout, classes, opRun, opAccept)
-	assert.Equal(t, "1 bff2323d1b9e", fmt.Sprintf("%d %.6x", Version, sha256.Sum256([]byte(layout.String()))),
+	assert.Equal(t, "1 fc3b38d8f892", fmt.Sprintf("%d %.6x", Version, sha256.Sum256([]byte(layout.String()))),
 		"if that version was released, raise Version; then update this test")
 }
 

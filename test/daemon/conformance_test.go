@@ -22,6 +22,7 @@ import (
 	"github.com/sandseam/sandseam/sandbox"
 	remote "github.com/sandseam/sandseam/sandbox-http"
 	"github.com/sandseam/sandseam/sandbox/sandboxtest"
+	"github.com/sandseam/sandseam/test/internal/need"
 )
 
 // permissive lets the suite ask for all that the backend can do.
@@ -48,7 +49,7 @@ var variants = map[string]func(t *testing.T) sandboxtest.Config{
 	"docker": func(t *testing.T) sandboxtest.Config {
 		host := os.Getenv("SANDSEAM_TEST_DOCKER")
 		if host == "" {
-			lacks(t, "Docker: make test-all starts it")
+			need.Lacks(t, "Docker: make test-all starts it")
 		}
 		// The rig's restart, which other packages' tests call, waits for this lock.
 		if rig, err := os.Open(filepath.Join(filepath.Dir(strings.TrimPrefix(host, "unix://")), "rig")); err == nil {
@@ -201,7 +202,7 @@ func startNginx(t *testing.T, d *sandboxd, location string) string {
 	program, err := exec.LookPath("nginx")
 	if err != nil {
 		if program, err = exec.LookPath("/usr/sbin/nginx"); err != nil {
-			lacks(t, "nginx")
+			need.Lacks(t, "nginx")
 		}
 	}
 	// It takes over a listener named in NGINX, so no other program can get the port first.
@@ -211,7 +212,7 @@ func startNginx(t *testing.T, d *sandboxd, location string) string {
 	socket, err := ln.File()
 	require.NoError(t, err)
 	defer socket.Close()
-	dir := publicDir(t)
+	dir := need.PublicDir(t)
 	config := fmt.Sprintf(`daemon off; error_log stderr; pid nginx.pid; events { worker_connections 1024; }
 http {
 	access_log off;

@@ -18,6 +18,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -29,6 +30,7 @@ import (
 	_ "github.com/sandseam/sandseam/sandbox-k8s"
 	_ "github.com/sandseam/sandseam/sandbox-local"
 	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
+	"github.com/sandseam/sandseam/test/internal/need"
 )
 
 // A fleet is two replicas behind a load balancer.
@@ -46,16 +48,13 @@ type fleet struct {
 type site func(t *testing.T) (url string, flags []string)
 
 func localSite(t *testing.T) (string, []string) {
-	base := publicDir(t) + "/base"
+	base := need.PublicDir(t) + "/base"
 	return "local:?dir=" + base, []string{"--replicated", "--base", base}
 }
 
 // k8sSite leaves each replica a --base of its own.
 func k8sSite(t *testing.T) (string, []string) {
-	url := os.Getenv("SANDSEAM_TEST_K8S")
-	if url == "" {
-		lacks(t, "Kubernetes: make test-all starts it")
-	}
+	url := need.Server(t, "K8S")
 	return url, []string{"--backend", url, "--image", "localhost/sbx/busybox:1"}
 }
 
@@ -64,12 +63,11 @@ var sites = map[string]site{"local": localSite, "k8s": k8sSite}
 // onEverySite runs a test of replicas on each backend.
 func onEverySite(t *testing.T, test func(*testing.T, site)) {
 	t.Parallel()
+	var wg sync.WaitGroup // they mostly wait, and t.Parallel would allow one for each core
 	for name, at := range sites {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, at)
-		})
+		wg.Go(func() { t.Run(name, func(t *testing.T) { test(t, at) }) })
 	}
+	wg.Wait()
 }
 
 func startFleet(t *testing.T, at site, flags ...string) *fleet {
@@ -119,18 +117,18 @@ func (b balancing) RoundTrip(r *http.Request) (*http.Response, error) {
 	return b.RoundTripper.RoundTrip(r.WithContext(context.WithValue(r.Context(), chosenKey{}, new(atomic.Uint32))))
 }
 
-// onBackend counts the realm's temporary sandboxes, whether or not a tenant has them.
-func (f *fleet) onBackend() (n int) {
+// onBackend lists the realm's sandboxes, whether or not a tenant has them.
+func (f *fleet) onBackend() (ours []sandbox.Info) {
 	list, err := f.backend.List(f.t.Context())
 	require.NoError(f.t, err)
 	for _, info := range list {
 		var label struct{ ID string }
 		if json.Unmarshal([]byte(info.Labels["sandboxd"]), &label) == nil &&
 			info.Name == fmt.Sprintf("sd-%.16x", sha256.Sum256(fmt.Appendf(nil, "%d:%s0:%d:%s", len(f.realm), f.realm, len(label.ID), label.ID))) {
-			n++
+			ours = append(ours, info)
 		}
 	}
-	return n
+	return ours
 }
 
 // try sends "METHOD /path" with an idempotency key, if that is not empty.

@@ -21,6 +21,7 @@ import (
 	"github.com/sandseam/sandseam/sandbox"
 	remote "github.com/sandseam/sandseam/sandbox-http"
 	"github.com/sandseam/sandseam/sandbox/sandboxtest"
+	"github.com/sandseam/sandseam/test/internal/need"
 )
 
 const (
@@ -52,31 +53,12 @@ func TestMain(m *testing.M) {
 }
 
 func build(program, dir string, env ...string) error {
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", program, ".")
+	cmd := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", program, ".")
 	cmd.Dir, cmd.Env = dir, append(append(os.Environ(), "CGO_ENABLED=0"), env...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building %s: %w\n%s", dir, err, out)
 	}
 	return nil
-}
-
-// lacks skips a test for want of something, unless every test must run.
-func lacks(t *testing.T, what string) {
-	t.Helper()
-	if os.Getenv("SANDSEAM_TEST_ALL") == "1" {
-		t.Fatal("this test needs " + what)
-	}
-	t.Skip("this test needs " + what)
-}
-
-// publicDir returns a directory that other users can pass through.
-func publicDir(t *testing.T) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "sandboxd-test-")
-	require.NoError(t, err)
-	require.NoError(t, os.Chmod(dir, 0o755))
-	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(dir)) })
-	return dir
 }
 
 // A sandboxd is the daemon's process.
@@ -92,7 +74,7 @@ type sandboxd struct {
 // startDaemon's clean-up destroys what the test kept, and stops the daemon.
 func startDaemon(t *testing.T, flags ...string) *sandboxd {
 	t.Helper()
-	d := &sandboxd{t: t, dir: publicDir(t), addr: "127.0.0.1:0", flags: flags}
+	d := &sandboxd{t: t, dir: need.PublicDir(t), addr: "127.0.0.1:0", flags: flags}
 	d.start()
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)

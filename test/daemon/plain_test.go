@@ -28,6 +28,7 @@ import (
 	"github.com/sandseam/sandseam/sandbox"
 	remote "github.com/sandseam/sandseam/sandbox-http"
 	"github.com/sandseam/sandseam/sandbox/seed"
+	"github.com/sandseam/sandseam/test/internal/need"
 )
 
 // gitFlags let the daemon clone from the test's own server.
@@ -190,7 +191,7 @@ func plainSeeds(t *testing.T, sb *sandbox.Sandbox) {
 func serveGit(t *testing.T) string {
 	git, err := exec.LookPath("git")
 	if err != nil {
-		lacks(t, "git")
+		need.Lacks(t, "git")
 	}
 	dir := t.TempDir()
 	cmd := exec.Command("sh", "-ec", "git init -q repo; cd repo; echo hello >README; git add .; git -c user.name=t -c user.email=t@example.invalid commit -qm one")
@@ -274,7 +275,7 @@ func TestADaemonWithOnlyThePlainProtocol(t *testing.T) {
 func TestUnderNode(t *testing.T) {
 	t.Parallel()
 	if _, err := exec.LookPath("node"); err != nil {
-		lacks(t, "Node.js")
+		need.Lacks(t, "Node.js")
 	}
 	program := filepath.Join(t.TempDir(), "worker.wasm")
 	require.NoError(t, build(program, "testdata/wasm", "GOOS=js", "GOARCH=wasm"))

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -71,7 +72,7 @@ func TestARunOutlivesItsReplica(t *testing.T) {
 		assert.Equal(t, "ran\n", contents(t, sb, "count"))
 		leaving.start()
 		require.NoError(t, sb.Close())
-		await(t, "its end", func() bool { return f.onBackend() == 0 })
+		await(t, "its end", func() bool { return len(f.onBackend()) == 0 })
 	})
 }
 
@@ -94,7 +95,7 @@ func TestNamesAndKeysHoldAcrossReplicas(t *testing.T) {
 		}
 		statuses, _ := race("POST "+boxes, "", `{"name":"one"}`, `{"name":"one"}`)
 		assert.ElementsMatch(t, []int{201, 409}, statuses)
-		await(t, "the loser's end", func() bool { return f.onBackend() == 1 })
+		await(t, "the loser's end", func() bool { return len(f.onBackend()) == 1 })
 		b.ask(409, "POST "+boxes, `{"name":"one","keep":true}`, "")
 
 		const script = `{"script":"echo ran >>count; sleep 0.3; cat count"}`
@@ -114,17 +115,36 @@ func TestNamesAndKeysHoldAcrossReplicas(t *testing.T) {
 		a.ask(404, "DELETE "+boxes+"/late?created=late", "", "")
 		assert.Contains(t, b.ask(409, "POST "+boxes, `{"name":"late"}`, "late"), "withdrawn")
 
-		// A deadline holds though the replica that took it has gone, and so do its keys.
+		// A deadline holds though every replica has gone, and so do the keys.
 		made := a.ask(201, "POST "+boxes, `{"ttl":"2s"}`, "brief")
 		assert.Equal(t, made, b.ask(201, "POST "+boxes, `{"ttl":"2s"}`, "brief"))
 		a.kill()
-		defer a.start()
+		b.kill()
 		var brief httpapi.Sandbox
 		require.NoError(t, json.Unmarshal([]byte(made), &brief))
-		time.Sleep(time.Until(brief.Expires))
+		await(t, "its end", func() bool {
+			return !slices.ContainsFunc(f.onBackend(), func(info sandbox.Info) bool { return info.State != sandbox.StateStopped })
+		})
+		a.start()
+		b.start()
 		b.ask(404, "POST "+boxes+"/"+brief.Name+"/exec", `{"script":"true"}`, "")
-		await(t, "its deletion", func() bool { return f.onBackend() == 0 })
+		await(t, "its deletion", func() bool { return len(f.onBackend()) == 0 })
 	})
+}
+
+func TestOneOfTwoKeptSandboxesGetsTheName(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, localSite)
+	statuses := make([]int, len(f.replicas))
+	var wg sync.WaitGroup
+	for i, d := range f.replicas {
+		wg.Go(func() { statuses[i], _, _ = d.try("POST "+boxes, `{"name":"one","keep":true}`, "") })
+	}
+	wg.Wait()
+	assert.ElementsMatch(t, []int{201, 409}, statuses)
+	assert.Len(t, f.onBackend(), 1)
+	f.replicas[0].ask(200, "POST "+boxes+"/one/exec", `{"script":"echo ran >count"}`, "")
+	assert.Equal(t, "ran\n", f.replicas[1].ask(200, "GET "+boxes+"/one/files?path=count", "", ""))
 }
 
 func TestThePoolsOfReplicas(t *testing.T) {
@@ -156,7 +176,7 @@ func TestThePoolsOfReplicas(t *testing.T) {
 			assert.Contains(t, d.ask(200, "GET /metrics", "", ""), `sandboxd_pool_claims_total{outcome="warm"}`)
 			d.awaitMetric("pool_warm 1")
 		}
-		require.Equal(t, callers+2, f.onBackend())
+		require.Len(t, f.onBackend(), callers+2)
 
 		// A request that dies with its replica is not run again, and the dead one's pool is swept.
 		const script = `{"script":"echo ran >>count; sleep 600"}`
@@ -173,7 +193,7 @@ func TestThePoolsOfReplicas(t *testing.T) {
 		assert.Equal(t, "ran\n", b.ask(200, "GET "+boxes+"/n0/files?path=count", "", ""))
 		a.flags = append(a.flags, "--pool", "0")
 		a.start()
-		await(t, "the sweep", func() bool { return f.onBackend() == callers+1 })
+		await(t, "the sweep", func() bool { return len(f.onBackend()) == callers+1 })
 		assert.Equal(t, "2\n", a.ask(200, "GET "+boxes+"/n2/files?path=mine", "", ""))
 	})
 }
@@ -201,6 +221,8 @@ func TestARelayKeepsTheRules(t *testing.T) {
 	await(t, "its start", started.Load)
 	_, err := sb.Run(t.Context(), sandbox.Cmd{Script: "touch second"})
 	require.ErrorIs(t, err, sandbox.ErrNoCapacity)
+	_, err = sb.Driver().Detach(t.Context(), sandbox.Cmd{Script: "touch third"})
+	require.ErrorIs(t, err, sandbox.ErrNoCapacity)
 	feed.Close()
 	require.NoError(t, <-done)
 	assert.Empty(t, output(t, sb, "ls"))
@@ -220,7 +242,7 @@ func TestARelayKeepsTheRules(t *testing.T) {
 	via.cut()
 	await(t, "both to end", func() bool {
 		f.replicas[1].ask(200, "POST /v1/prune", "", "")
-		return f.onBackend() == 0
+		return len(f.onBackend()) == 0
 	})
 	via.mu.Lock()
 	via.choose = once("", "", fault{})

@@ -32,6 +32,9 @@ func (g *Guest) settle(t *wire.Terms) error {
 	g.terms = &terms{}
 	g.runner.SetEnv(t.Env)
 	g.setIdle(t.IdleTimeout)
+	if t.TTL > 0 {
+		time.AfterFunc(t.TTL, func() { g.Stop(Expired, "its TTL has passed") })
+	}
 	if t.OwnerWait > 0 {
 		g.terms.unowned = time.AfterFunc(t.OwnerWait, func() { g.Stop(Stopped, "no owner came") })
 	}
