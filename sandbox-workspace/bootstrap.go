@@ -62,7 +62,7 @@ func (w *Workspace) seed(ctx context.Context) error {
 		return nil
 	}
 	hide := w.Definition.hider()
-	opts := seed.Options{Overwrite: s.Overwrite, Progress: w.opts.Progress}
+	opts := seed.Options{Overwrite: s.Overwrite, Progress: w.opts.Progress, Warn: w.warn}
 	opts.Through = func(src tree.Source) tree.Source {
 		for _, hooks := range w.opts.Hooks {
 			if hooks.Through != nil {

@@ -1,7 +1,9 @@
 package workspace
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -14,10 +16,15 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/seed"
 )
 
 // CheckPattern tells whether pattern can be in [Definition.Hide].
 func CheckPattern(pattern string) error {
+	// Each combination of alternatives is tried on each name.
+	if n := strings.Count(pattern, "{"); n > 1 && (n > 3 || strings.Count(pattern, ",") > 20) {
+		return invalid("the pattern %.80q has too many alternatives: write several patterns", pattern)
+	}
 	if clean := path.Clean(pattern); clean == "." || clean == "/" || slices.Contains(strings.Split(clean, "/"), "..") || !doublestar.ValidatePattern(pattern) {
 		return invalid("bad pattern to hide, %q: write a name or a path below the project, with *, ?, [a-z] and ** as in .gitignore", pattern)
 	}
@@ -147,7 +154,7 @@ func (d Definition) Guarded() (paths []string) {
 
 // masks covers what is hidden in a host mount. A mask cannot match a pattern, so
 // they are those of the files that exist now.
-func (h hider) masks(m Mount) (masks []sandbox.Mount, err error) {
+func (h hider) masks(ctx context.Context, m Mount, warn func(string)) (masks []sandbox.Mount, err error) {
 	if len(h.relative) == 0 && !m.Confined {
 		return nil, nil
 	}
@@ -157,6 +164,7 @@ func (h hider) masks(m Mount) (masks []sandbox.Mount, err error) {
 		tops = []string{source}
 	}
 	seen := map[string]bool{}
+	var covered []string
 	for _, top := range tops {
 		if _, ok := inside(top, source); ok {
 			top = source
@@ -173,11 +181,19 @@ func (h hider) masks(m Mount) (masks []sandbox.Mount, err error) {
 			} else if err != nil {
 				return err
 			}
-			if !h.hides(file) && (!m.Confined || fold(e.Name()) != ".git" && e.Type()&(fs.ModeSocket|fs.ModeNamedPipe) == 0) {
-				return nil
+			if !h.hides(file) && (!m.Confined || !isGit(file) && e.Type()&(fs.ModeSocket|fs.ModeNamedPipe) == 0) {
+				if !isGit(file) {
+					return nil
+				}
+				// A submodule's history is elsewhere, perhaps in the mount too.
+				store, why := seed.CheckHistory(ctx, filepath.Dir(file), h.below(filepath.Dir(file)))
+				if _, mounted := inside(source, store); why == nil || !mounted || ctx.Err() != nil {
+					return ctx.Err()
+				}
+				warn(fmt.Sprintf("%s is masked: %v", store, why))
+				file = store
 			}
-			name, _ := filepath.Rel(source, file)
-			if masks = append(masks, sandbox.Mount{Kind: sandbox.MountMask, Target: path.Join(m.Target, filepath.ToSlash(name))}); len(masks) > sandbox.MaxMounts {
+			if covered = append(covered, file); len(covered) > sandbox.MaxMounts {
 				return invalid("more than %d hidden paths are in the mount of %s: hide their directories, or copy it instead", sandbox.MaxMounts, m.Source)
 			}
 			if e.IsDir() {
@@ -187,6 +203,13 @@ func (h hider) masks(m Mount) (masks []sandbox.Mount, err error) {
 		})
 		if err != nil {
 			return nil, err
+		}
+	}
+	slices.Sort(covered)
+	for i, file := range covered {
+		if !slices.ContainsFunc(covered[:i], func(dir string) bool { _, ok := inside(dir, file); return ok }) {
+			name, _ := filepath.Rel(source, file)
+			masks = append(masks, sandbox.Mount{Kind: sandbox.MountMask, Target: path.Join(m.Target, filepath.ToSlash(name))})
 		}
 	}
 	return masks, nil

@@ -44,7 +44,7 @@ func (m Mount) isHost() bool {
 }
 
 // spec returns what to ask of the backend, if the sandbox's home is to be home.
-func (d Definition) spec(home string, remote bool) (sandbox.Spec, error) {
+func (d Definition) spec(ctx context.Context, home string, remote bool, warn func(string)) (sandbox.Spec, error) {
 	spec, hide := d.Spec, d.hider()
 	spec.Mounts = nil
 	var masks []sandbox.Mount
@@ -60,7 +60,7 @@ func (d Definition) spec(home string, remote bool) (sandbox.Spec, error) {
 				return spec, driver.Errorf(fs.ErrPermission, "a kept or distant sandbox would follow a symlink put at %s later: trust the file that asks for that mount", m.Source)
 			}
 			m.Target = cmp.Or(m.Target, m.Source)
-			more, err := hide.masks(m)
+			more, err := hide.masks(ctx, m, warn)
 			if err = cmp.Or(hide.check(m.Source), err); err != nil {
 				return spec, err
 			}
@@ -92,7 +92,7 @@ func (w *Workspace) create(ctx context.Context, p *sandbox.Provider, d Definitio
 		_ = w.store.read(hint, &home) // it is only a guess
 	}
 	for guessed := true; ; {
-		if w.Spec, err = d.spec(home, w.opts.Remote); err != nil {
+		if w.Spec, err = d.spec(ctx, home, w.opts.Remote, w.warn); err != nil {
 			return err
 		}
 		sb, err := p.Create(ctx, w.Spec)

@@ -25,6 +25,8 @@ type Options struct {
 	StateDir string
 	// Progress hears of each step. Calls do not overlap.
 	Progress func(sandbox.Progress)
+	// Warn hears of what is left out unasked, such as a history that holds a hidden path.
+	Warn func(text string)
 	// Output gets what the setup steps print, as it is. Writes do not overlap.
 	Output io.Writer
 	Hooks  []Hooks
@@ -64,7 +66,8 @@ type Workspace struct {
 	*sandbox.Sandbox
 	// Definition has absolute paths. After [Open] it has only secrets and agent state.
 	Definition Definition
-	// Key is [Definition.Key]. It is empty for a sandbox that has no definition.
+	// Key is [Definition.Key], which for a kept sandbox also covers what the
+	// image's name stood for. It is empty for a sandbox that has no definition.
 	Key    string
 	Origin Origin
 	// Spec is what the backend was asked for. It is empty after a resume.
@@ -75,6 +78,7 @@ type Workspace struct {
 	scope   string
 	secrets []secretValue
 	agent   agentState
+	warned  []string
 	closers []func(context.Context) error
 }
 
@@ -167,6 +171,13 @@ func first(ctx context.Context, steps ...func(context.Context) error) error {
 func (w *Workspace) step(name string) {
 	if w.opts.Progress != nil {
 		w.opts.Progress(sandbox.Progress{Step: name})
+	}
+}
+
+func (w *Workspace) warn(text string) {
+	if w.opts.Warn != nil && !slices.Contains(w.warned, text) {
+		w.warned = append(w.warned, text)
+		w.opts.Warn(text)
 	}
 }
 

@@ -34,7 +34,7 @@ type DirOptions struct {
 // that begins above the directory only lends its rules for ignoring.
 func Dir(ctx context.Context, sb *sandbox.Sandbox, dir string, opts DirOptions) error {
 	return opts.seed(ctx, sb, dir, func(t target) error {
-		return t.write(ctx, hostDir(ctx, dir, walk{includeIgnored: opts.IncludeIgnored, confined: opts.Confined, omitted: t.omitted()}))
+		return t.write(ctx, hostDir(ctx, dir, walk{includeIgnored: opts.IncludeIgnored, confined: opts.Confined, omission: t.omission()}))
 	})
 }
 
@@ -75,7 +75,7 @@ type walk struct {
 	top            string
 	includeIgnored bool
 	confined       bool
-	omitted        func(name string) bool
+	omission
 	// cloned says that the files are a stranger's. What looks like a bare
 	// repository is then only files, whose links and paths are never followed.
 	cloned bool
@@ -131,7 +131,7 @@ func (w *walk) enter(name string) error {
 		if err := repo.belongs(w.top); err != nil {
 			return err
 		}
-		return w.copy(repo, prefix+".git")
+		return w.copy(repo, prefix+".git", prefix)
 	}
 	if path.Base(name) != ".git" && (w.cloned || !isGitDir(dir)) {
 		return nil
@@ -144,14 +144,17 @@ func (w *walk) enter(name string) error {
 		}
 	}
 	w.stores[name] = true
-	return w.copy(&repository{private: dir, common: dir}, name)
+	return w.copy(&repository{private: dir, common: dir}, name, prefix)
 }
 
-func (w *walk) copy(repo *repository, name string) error {
+func (w *walk) copy(repo *repository, name, prefix string) error {
 	if w.confined && hasAll(repo.common, "objects/info/alternates") {
 		return invalid("%s borrows another repository's objects: seed from it by your own choice, or from a clone of it", repo.common)
 	}
-	return repo.copy(w.ctx, name, w.visit)
+	if w.selective {
+		return w.copyChecked(repo, name, prefix)
+	}
+	return repo.copy(w.ctx, name, nil, w.visit)
 }
 
 // leave ends the repositories that name is not in. For "" that is all of them.

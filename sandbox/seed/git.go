@@ -53,7 +53,7 @@ func Git(ctx context.Context, sb *sandbox.Sandbox, address string, opts GitOptio
 		return fmt.Errorf("seed from git: %w", err)
 	}
 	return opts.seed(ctx, sb, scrub(c.address), func(t target) error {
-		return c.with(ctx, t, opts.Submodules, t.omitted(), func(src tree.Source) error { return t.write(ctx, src) })
+		return c.with(ctx, t, opts.Submodules, t.omission(), func(src tree.Source) error { return t.write(ctx, src) })
 	})
 }
 
@@ -65,13 +65,12 @@ func GitTree(ctx context.Context, address string, opts GitOptions) tree.Source {
 		if err != nil {
 			return err
 		}
-		omitted := func(name string) bool { return opts.Omit != nil && opts.Omit(name) }
-		return c.with(ctx, target{Options: opts.Options}, opts.Submodules, omitted, func(src tree.Source) error { return src(visit) })
+		return c.with(ctx, target{Options: opts.Options}, opts.Submodules, opts.omitting(nil), func(src tree.Source) error { return src(visit) })
 	}
 }
 
 // with calls use while the clone exists.
-func (c *clone) with(ctx context.Context, t target, submodules bool, omitted func(string) bool, use func(tree.Source) error) error {
+func (c *clone) with(ctx context.Context, t target, submodules bool, o omission, use func(tree.Source) error) error {
 	tmp, err := os.MkdirTemp("", "sandseam-git-")
 	if err != nil {
 		return err
@@ -83,7 +82,7 @@ func (c *clone) with(ctx context.Context, t target, submodules bool, omitted fun
 	if err := c.fetch(ctx, t, submodules); err != nil {
 		return err
 	}
-	return use(plainModes(hostDir(ctx, c.dir, walk{includeIgnored: true, cloned: true, omitted: omitted})))
+	return use(plainModes(hostDir(ctx, c.dir, walk{includeIgnored: true, cloned: true, omission: o})))
 }
 
 func (c *clone) fetch(parent context.Context, t target, submodules bool) error {

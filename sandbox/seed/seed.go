@@ -37,8 +37,11 @@ type Options struct {
 	// those with the same names.
 	Overwrite bool
 	// Omit picks names to leave out of a directory, an archive or a clone. It must
-	// also pick what is below them. A repository that is not picked comes whole.
+	// also pick what is below them. A repository that has recorded such a name, or
+	// that cannot be checked for one, comes without its git directory.
 	Omit func(name string) bool
+	// Warn hears of each git directory that is left out so, and why.
+	Warn func(text string)
 	// Limits can lower [tree.DefaultLimits].
 	Limits Limits
 	// Progress hears of each step, and of the bytes copied so far. Calls do
@@ -51,7 +54,7 @@ type Options struct {
 
 // Tar unpacks a tar or tar.gz stream, as [tree.Tar] reads it.
 func Tar(ctx context.Context, sb *sandbox.Sandbox, r io.Reader, opts Options) error {
-	return opts.seed(ctx, sb, "an archive", func(t target) error { return t.write(ctx, omit(tree.Tar(r), opts.Omit)) })
+	return opts.seed(ctx, sb, "an archive", func(t target) error { return t.write(ctx, omit(tree.Tar(r), t.omission())) })
 }
 
 // A File is a regular file, a directory or a symlink.
@@ -165,8 +168,22 @@ func (t target) write(ctx context.Context, src tree.Source) error {
 	return t.sb.WriteTree(ctx, t.dir, src, t.policy)
 }
 
-// omitted tells which of the seed's own names are masked, or picked by Omit.
-func (t target) omitted() func(name string) bool {
+// An omission is what a seed leaves out.
+type omission struct {
+	// omitted tells which of the seed's own names are masked, or picked by Omit.
+	omitted func(name string) bool
+	// selective is whether any can be.
+	selective bool
+	warn      func(string)
+}
+
+func (o omission) leftOut(gitDir string, why error) {
+	if o.warn != nil {
+		o.warn(fmt.Sprintf("%s is left out: %v", gitDir, why))
+	}
+}
+
+func (t target) omission() omission {
 	masks := map[string]bool{}
 	dir := strings.TrimSuffix(driver.Abs(t.sb.Workspace(), t.dir), "/") + "/"
 	for _, m := range t.sb.Info().Mounts {
@@ -174,13 +191,27 @@ func (t target) omitted() func(name string) bool {
 			masks[name] = true
 		}
 	}
-	return func(name string) bool { return masks[name] || t.Omit != nil && t.Omit(name) }
+	return t.omitting(masks)
+}
+
+func (o Options) omitting(masks map[string]bool) omission {
+	omitted := func(name string) bool { return masks[name] || o.Omit != nil && o.Omit(name) }
+	return omission{omitted, len(masks) > 0 || o.Omit != nil, o.Warn}
 }
 
 // omit also leaves out later hard links to what it leaves out.
-func omit(src tree.Source, picks func(string) bool) tree.Source {
-	if picks == nil {
+func omit(src tree.Source, o omission) tree.Source {
+	if !o.selective {
 		return src
+	}
+	told := map[string]bool{}
+	picks := func(name string) bool {
+		prefix, _, inGit := strings.Cut("/"+name+"/", "/.git/")
+		if dir := (prefix + "/.git")[1:]; inGit && !told[dir] && !o.omitted(dir) {
+			told[dir] = true
+			o.leftOut(dir, errors.New("the history in an archive cannot be checked for hidden paths"))
+		}
+		return inGit || o.omitted(name)
 	}
 	return func(visit tree.Visitor) error {
 		aliases := map[string]bool{}

@@ -52,8 +52,9 @@ func classify(name string) (p part, shared bool) {
 }
 
 // copy visits the repository as one git directory that needs no other path.
-func (r *repository) copy(ctx context.Context, name string, visit tree.Visitor) error {
-	c := copier{repository: r, name: name, visit: visit}
+// If only is not nil, it lists the objects to copy.
+func (r *repository) copy(ctx context.Context, name string, only io.Reader, visit tree.Visitor) error {
+	c := copier{repository: r, name: name, visit: visit, noObjects: only != nil}
 	if r.work != "" {
 		if err := visit(tree.Entry{Name: name, Mode: fs.ModeDir | 0o755, ModTime: time.Now()}, strings.NewReader("")); err != nil {
 			return err
@@ -73,8 +74,8 @@ func (r *repository) copy(ctx context.Context, name string, visit tree.Visitor) 
 	if err == nil && hasAll(r.common, "reftable") {
 		err = c.reftables()
 	}
-	if err == nil && hasAll(r.common, "objects/info/alternates") {
-		err = c.borrowed(ctx)
+	if err == nil && (only != nil || hasAll(r.common, "objects/info/alternates")) {
+		err = c.pack(ctx, only)
 	}
 	if err != nil {
 		return fmt.Errorf("copy %s: %w", r.private, err)
@@ -86,6 +87,8 @@ type copier struct {
 	*repository
 	name  string
 	visit tree.Visitor
+	// noObjects leaves the objects to pack.
+	noObjects bool
 }
 
 func (c copier) dir(dir string, want func(shared bool) bool) error {
@@ -98,6 +101,9 @@ func (c copier) dir(dir string, want func(shared bool) bool) error {
 		p, shared := classify(name)
 		// These hold files of both kinds.
 		mixed := isDir && (name == "refs" || name == "logs" || name == "info")
+		if c.noObjects && (name == "objects" || strings.HasPrefix(name, "objects/")) {
+			return false
+		}
 		return p != omitted && (mixed || want(shared))
 	})(func(e tree.Entry, content io.Reader) error {
 		p, _ := classify(e.Name)
@@ -152,9 +158,9 @@ func (c copier) branch() error {
 	return nil
 }
 
-// borrowed packs the objects of a repository that has alternates. Copying those
-// whole would bring in other repositories' history.
-func (c copier) borrowed(ctx context.Context) error {
+// pack packs the objects that only lists, or else all that the repository uses.
+// Copying its alternates whole would bring in other repositories' history.
+func (c copier) pack(ctx context.Context, only io.Reader) error {
 	tmp, err := os.MkdirTemp("", "sandseam-objects-")
 	if err != nil {
 		return err
@@ -170,11 +176,24 @@ func (c copier) borrowed(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cmd := c.git(ctx, tmp, "pack-objects", "--quiet", "--all", "--reflog", "--indexed-objects", "--non-empty",
-		"--missing=allow-promisor", "--delta-base-offset", filepath.Join(objects, "pack", "pack"))
-	cmd.Env = append(cmd.Env, "GIT_OBJECT_DIRECTORY="+objects)
-	if err := cmd.run(); err != nil {
-		return fmt.Errorf("pack the objects that it borrows: %w", err)
+	which, base := []string{"--all", "--reflog", "--indexed-objects", "--missing=allow-promisor"}, filepath.Join(objects, "pack", "pack")
+	if only != nil {
+		which = []string{"--window=0"} // it keeps the deltas that there are, and seeks no more
 	}
+	cmd := c.git(ctx, tmp, slices.Concat([]string{"pack-objects", "--quiet", "--non-empty", "--delta-base-offset"}, which, []string{base})...)
+	cmd.Stdin, cmd.Env = only, append(cmd.Env, "GIT_OBJECT_DIRECTORY="+objects)
+	packs, err := cmd.output()
+	if err != nil {
+		return fmt.Errorf("pack its objects: %w", err)
+	}
+	// The mark tells git that what a partial clone lacks is no damage.
+	if marks, _ := fs.Glob(os.DirFS(c.common), "objects/pack/*.promisor"); only != nil && len(marks) > 0 {
+		for id := range strings.FieldsSeq(packs) {
+			if err := os.WriteFile(base+"-"+id+".promisor", nil, 0o600); err != nil {
+				return err
+			}
+		}
+	}
+	c.noObjects = false
 	return c.dir(tmp, func(bool) bool { return true })
 }

@@ -43,7 +43,13 @@ func TestHiddenPathsNeverEnter(t *testing.T) {
 		repo := dir(t, ".env", "canary", "main", "")
 		commit(t, repo)
 		def.Source = workspace.Source{Git: repo}
-		require.Equal(t, ".git\nmain", s.sh(s.create(def), "ls -A"))
+		var told []string
+		s.opts.Warn = func(text string) { told = append(told, text) }
+		require.Equal(t, "main", s.sh(s.create(def), "ls -A"))
+		mounted := workspace.Definition{Project: repo, Hide: base.Hide, Mounts: []workspace.Mount{{Mount: sandbox.Mount{Source: repo, Target: "/m"}}}}
+		s.sh(s.create(mounted), "test -e /m/main -a ! -e /m/.git/objects")
+		const why = `: git has recorded the hidden path ".env"`
+		require.Equal(t, []string{".git is left out" + why, repo + "/.git is masked" + why}, told)
 
 		for _, def := range []workspace.Definition{
 			{Files: []workspace.File{{Path: project + "/link", Target: "f"}}},

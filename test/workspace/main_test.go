@@ -22,6 +22,7 @@ import (
 	_ "github.com/sandseam/sandseam/sandbox-ssh"
 	workspace "github.com/sandseam/sandseam/sandbox-workspace"
 	"github.com/sandseam/sandseam/sandbox-workspace/config"
+	"github.com/sandseam/sandseam/test/internal/need"
 )
 
 func TestMain(m *testing.M) {
@@ -30,14 +31,6 @@ func TestMain(m *testing.M) {
 		return
 	}
 	m.Run()
-}
-
-func lacks(t *testing.T, what string) {
-	t.Helper()
-	if os.Getenv("SANDSEAM_TEST_ALL") == "1" {
-		t.Fatal("this test needs " + what)
-	}
-	t.Skip("this test needs " + what)
 }
 
 // A site is a backend, and a state directory for one test.
@@ -61,7 +54,7 @@ func on(t *testing.T, kind string) site {
 	switch server := os.Getenv("SANDSEAM_TEST_" + strings.ToUpper(kind)); {
 	case kind == "local":
 	case server == "":
-		lacks(t, kind+": make test-all starts it")
+		need.Lacks(t, kind+": make test-all starts it")
 	case kind == "ssh":
 		url = server
 	default:
@@ -115,10 +108,7 @@ func (s site) sh(w *workspace.Workspace, script string) string {
 // dir makes a directory that every backend's user can read, from names and contents.
 func dir(t *testing.T, files ...string) string {
 	t.Helper()
-	top, err := os.MkdirTemp("", "workspace-test-")
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(top)) })
-	require.NoError(t, os.Chmod(top, 0o755))
+	top := need.PublicDir(t)
 	for i := 0; i < len(files); i += 2 {
 		name := filepath.Join(top, files[i])
 		require.NoError(t, cmp.Or(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(files[i+1]), 0o644)))
@@ -133,10 +123,7 @@ func host(t *testing.T, dir string, args ...string) string {
 	for ; strings.Contains(args[0], "="); args = args[1:] {
 		env = append(env, args[0])
 	}
-	if _, err := exec.LookPath(args[0]); err != nil {
-		lacks(t, args[0])
-	}
-	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
+	cmd := exec.CommandContext(t.Context(), need.Program(t, args[0]), args[1:]...)
 	cmd.Dir, cmd.Env = dir, env
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -107,11 +107,16 @@ func (a *app) withWorkspace(cmd *cobra.Command, flags *createFlags, fn func(*san
 			w, err = get(ctx, p, cfg.Definition, opts)
 			return err
 		}
+		var warnings []string // they wait for the progress line to go
+		opts.Warn = func(text string) { warnings = append(warnings, text) }
 		var err error
 		if flags.verbose {
 			err = ready(&progress{})
 		} else {
 			err = a.withProgress("creating the sandbox", ready)
+		}
+		for _, text := range warnings {
+			a.warn("%s", text)
 		}
 		if err != nil {
 			return a.explain(err, flags)
