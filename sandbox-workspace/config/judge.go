@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"net/url"
 	"path"
 	"path/filepath"
 	"slices"
@@ -31,6 +32,8 @@ type judge struct {
 	mounts []workspace.Mount
 	// exposed is whether commands can write the project's own files.
 	exposed bool
+	// entrusted says what else of the user's the sandbox's commands could take or change.
+	entrusted string
 	// masked is whether there is a mask, which guards a file at only one path.
 	masked bool
 }
@@ -51,6 +54,7 @@ func (l *layers) requests() (all []Request) {
 			j.exposed = j.exposed || m.Kind == sandbox.MountHost && m.Writable && (inside(source, l.project) || inside(l.project, source))
 		}
 	}
+	j.entrusted = j.entrusts(merge(l.all))
 	for _, s := range l.file.settings {
 		if why := j.why(s); why != "" {
 			all = append(all, Request{s, why})
@@ -100,7 +104,33 @@ func (j judge) why(s Setting) string {
 	if !known {
 		return "reaches beyond the sandbox"
 	}
-	return cmp.Or(why, when(j.exposed, "could change your files, as the project is mounted writable"))
+	return cmp.Or(why, when(j.exposed, "could change your files, as the project is mounted writable"), j.entrusted)
+}
+
+// entrusts looks at the settings in force, so a file that takes a secret away is not held to it.
+func (j judge) entrusts(settings []Setting) string {
+	if u, err := url.Parse(j.backend); err == nil && (u.Query().Has("container") || u.Query().Has("instance")) {
+		return "decides what runs in your own container"
+	} else if err == nil && cmp.Or(valueOf[string](j.chosen, "isolation"), u.Query().Get("isolation")) == "none" {
+		return "decides what runs, and there is no isolation"
+	}
+	wayOut := valueOf[string](settings, "network") == "open" || slices.ContainsFunc(settings, func(s Setting) bool { return s.Key == "egress.allow" })
+	for _, s := range settings {
+		m, _ := s.data.(workspace.Mount)
+		secret, isSecret := s.data.(workspace.Secret)
+		source, _ := resolve(m.Source)
+		switch {
+		case s.Layer == Project:
+		case isSecret && secret.Value == nil, m.Kind == sandbox.MountSecret, strings.HasPrefix(s.Key, "egress.secrets."), s.Key == "agent.persist_user":
+			return "decides what runs with your " + s.Key
+		case m.Kind == sandbox.MountHost && m.Writable, m.Kind == sandbox.MountVolume && !m.ReadOnly:
+			return "decides what runs, and could change your " + s.Key
+		// A variable of the flags may be a secret, or not.
+		case wayOut && (isSecret || s.Layer == Flags && strings.HasPrefix(s.Key, "env.") || isShared(m) && !inside(j.project, source)):
+			return "decides what runs with a network and your " + s.Key
+		}
+	}
+	return ""
 }
 
 // inSandbox judges the settings that decide what runs.

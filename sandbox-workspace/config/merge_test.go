@@ -118,6 +118,7 @@ func TestAVariableAndASecretShareTheirName(t *testing.T) {
 	m := newMachine(t)
 	m.files("secrets.A.env = 'X'\nenv.B = 'plain'", "env.A = 'plain'")
 	m.opts.Flags.Secrets = []workspace.Secret{{Name: "B", Env: "Y"}}
+	m.trust()
 	def := m.load().Definition
 	require.Equal(t, map[string]string{"A": "plain"}, def.Spec.Env)
 	require.Equal(t, m.opts.Flags.Secrets, def.Secrets)

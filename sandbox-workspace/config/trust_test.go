@@ -72,6 +72,13 @@ func TestRefusals(t *testing.T) {
 		"podman's archive":     {project: `image = "docker-archive:root.tar"`, on: "docker:", key: "image", why: "a file"},
 		"registry":             {project: `image = "registry.example.com/a"`, on: "docker:", key: "image", why: "contact"},
 		"setup in my files":    {user: mountsProject, project: `setup = "true"`, key: "setup", why: "mounted writable"},
+		"setup with my secret": {user: `secrets.A.env = "A"`, project: `setup = "true"`, key: "setup", why: "your secrets.A"},
+		"install with my key":  {user: `egress.secrets.A.hosts = "example.com"`, project: `install = true`, key: "install", why: "your egress.secrets.A"},
+		"file with my login":   {user: `agent.persist_user = "~/.login"`, project: `files = [{ content = "x", target = "~/.profile" }]`, key: "files.~/.profile", why: "persist_user"},
+		"setup in my cache":    {user: guardsAPart, project: `setup = "true"`, key: "setup", why: "change your mounts./p"},
+		"setup sends my files": {user: "network = 'open'\nagent.config = '~/private'", project: `setup = "true"`, key: "setup", why: "a network"},
+		"setup on this host":   {user: `isolation = "none"`, project: `setup = "true"`, key: "setup", why: "no isolation"},
+		"setup in a container": {project: `setup = "true"`, on: "docker:?container=mine", key: "setup", why: "own container"},
 		"env over my files":    {user: mountsProject, project: `env.BASH_ENV = "x"`, key: "env.BASH_ENV", why: "mounted writable"},
 	} {
 		t.Run(name, func(t *testing.T) {
