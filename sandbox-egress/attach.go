@@ -57,6 +57,13 @@ func (p *provider) Open(ctx context.Context, name string, secrets []driver.Mount
 	return p.attach(ctx, sb, name, false)
 }
 
+func (p *provider) ResolveImage(ctx context.Context, spec driver.Spec) (string, error) {
+	if images, ok := p.Provider.(driver.ImageResolver); ok {
+		return images.ResolveImage(ctx, spec)
+	}
+	return "", nil
+}
+
 // attach closes sb after a failure, and with undo destroys it.
 func (p *provider) attach(ctx context.Context, sb driver.Sandbox, name string, undo bool) (driver.Sandbox, error) {
 	info, attached := sb.Info(), sb

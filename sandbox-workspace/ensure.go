@@ -30,7 +30,7 @@ const (
 // wait. With def.Spec.Name, a sandbox of that name and another key is [fs.ErrExist].
 func Ensure(ctx context.Context, p *sandbox.Provider, def Definition, opts Options) (*Workspace, error) {
 	def.Spec.Keep = true
-	w, err := prepare(ctx, def, opts)
+	w, err := prepare(ctx, p, def, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func Ensure(ctx context.Context, p *sandbox.Provider, def Definition, opts Optio
 	}
 	tag := w.Info().Labels[label]
 	if !strings.HasPrefix(tag, w.Key+".") {
-		err = driver.Errorf(fs.ErrExist, "the sandbox %q was made from another definition: remove it, or choose another name", name)
+		err = driver.Errorf(fs.ErrExist, "the sandbox %q was made from another definition or image: remove it, or choose another name", name)
 	} else if now := w.Definition.record(true); !reflect.DeepEqual(now, r) {
 		err = w.store.write(recordName(tag), now)
 	}
@@ -68,7 +68,7 @@ func Ensure(ctx context.Context, p *sandbox.Provider, def Definition, opts Optio
 // On failure nothing is left. A name that is taken is [fs.ErrExist], unless its
 // sandbox was left half-made.
 func Create(ctx context.Context, p *sandbox.Provider, def Definition, opts Options) (*Workspace, error) {
-	w, err := prepare(ctx, def, opts)
+	w, err := prepare(ctx, p, def, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -112,14 +112,27 @@ func Open(ctx context.Context, p *sandbox.Provider, name string, opts Options, s
 	return w.resume(ctx, err)
 }
 
-func prepare(ctx context.Context, def Definition, opts Options) (w *Workspace, err error) {
+func prepare(ctx context.Context, p *sandbox.Provider, def Definition, opts Options) (w *Workspace, err error) {
 	def = def.complete()
 	if err := def.check(); err != nil {
 		return nil, err
 	}
 	w = &Workspace{Definition: def, Key: def.Key(opts.Backend), opts: opts, store: store{opts.StateDir}, scope: def.scope()}
-	w.secrets, err = resolveSecrets(ctx, def.Secrets)
-	return w, err
+	if w.secrets, err = resolveSecrets(ctx, def.Secrets); err != nil {
+		return nil, err
+	}
+	if images, ok := p.Driver().(driver.ImageResolver); ok && def.Spec.Keep {
+		if opts.Progress != nil {
+			def.Spec.Progress = opts.Progress
+		}
+		id, err := images.ResolveImage(ctx, def.Spec)
+		if err != nil {
+			return nil, fmt.Errorf("find the image: %w", err)
+		} else if id != "" {
+			w.Key = digest(w.Key, id)
+		}
+	}
+	return w, nil
 }
 
 func (w *Workspace) wait(ctx context.Context, name string) (unlock func(), err error) {
