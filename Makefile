@@ -66,6 +66,10 @@ fuzz:
 	@set -e; go test -list '^Fuzz' work | awk '/^Fuzz/ {names = names " " $$1} /^ok/ {if (names) print $$2 names; names = ""}' | \
 		while read -r pkg names; do for name in $$names; do go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) $$pkg; done; done
 
+# With the settings of a release, these share its build cache.
+lint vet: export CGO_ENABLED := 0
+lint vet: export GOFLAGS += -trimpath
+
 lint: $(LINT)
 	@set -e; for dir in $(MODULES); do echo "lint $$dir"; (cd "$$dir" && $(LINT) run ./...); done
 

@@ -109,7 +109,7 @@ func otherProtocol(t *testing.T) []byte {
 	text = regexp.MustCompile(`const Version = \d+`).ReplaceAll(text, []byte("const Version = 9999"))
 	overlay, err := json.Marshal(map[string]any{"Replace": map[string]string{original: dir + "/wire.go"}})
 	require.NoError(t, errors.Join(err, os.WriteFile(dir+"/wire.go", text, 0o600), os.WriteFile(dir+"/overlay", overlay, 0o600)))
-	build := exec.CommandContext(t.Context(), "go", "build", "-C", "../sandbox-guest", "-overlay", dir+"/overlay", "-o", dir+"/guest")
+	build := exec.CommandContext(t.Context(), "go", "build", "-C", "../sandbox-guest", "-trimpath", "-overlay", dir+"/overlay", "-o", dir+"/guest")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	out, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -84,7 +84,7 @@ func TestOnServers(t *testing.T) {
 func TestThroughTheDaemon(t *testing.T) {
 	backend, dir, token := localURL(t), t.TempDir(), rand.Text()
 	program := filepath.Join(dir, "sandboxd")
-	build := exec.Command("go", "build", "-C", "../../sandbox-server/cmd/sandboxd", "-buildvcs=false", "-o", program)
+	build := exec.Command("go", "build", "-C", "../../sandbox-server/cmd/sandboxd", "-trimpath", "-buildvcs=false", "-o", program)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	said, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", said)
