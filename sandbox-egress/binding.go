@@ -24,7 +24,7 @@ type Binding struct {
 func ParseBinding(text string) (b Binding, err error) {
 	i := strings.LastIndexByte(text, '=')
 	name, file, inFile := strings.Cut(text[:max(i, 0)], ":")
-	if !variableName.MatchString(name) || inFile && file == "" {
+	if !variableName().MatchString(name) || inFile && file == "" {
 		return b, invalid("write NAME=HOST,... to take the value from the variable NAME, or NAME:FILE=HOST,...")
 	}
 	b = Binding{Name: name, Hosts: strings.Split(text[i+1:], ",")}

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 )
 
@@ -49,7 +50,7 @@ type secret struct {
 	hosts                    rules
 }
 
-var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`)
+var variableName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,127}$`) })
 
 func compileSecrets(given []Secret) (list []*secret, err error) {
 	if len(given) > MaxSecrets {
@@ -59,7 +60,7 @@ func compileSecrets(given []Secret) (list []*secret, err error) {
 	for _, g := range given {
 		s := &secret{name: g.Name, value: strings.TrimSpace(strings.TrimPrefix(g.Value, "\uFEFF")), placeholder: Placeholder(g.Name)}
 		switch total += len(g.Hosts); {
-		case !variableName.MatchString(s.name):
+		case !variableName().MatchString(s.name):
 			return nil, invalid("a secret's name must be that of a variable, such as GH_TOKEN") // not quoted: it may be the value
 		case isOurs(s.name):
 			return nil, invalid("a secret cannot be named %s, which the proxy sets", s.name)
