@@ -41,6 +41,7 @@ func (b *bench) daemon(ctx context.Context) error {
 		{(*daemonBench).listing, []string{"list 10,000 entries"}},
 		{(*daemonBench).e2b, slices.Clone(e2bRows)},
 		{(*daemonBench).distant, slices.Clone(farRows)},
+		{(*daemonBench).evaluation, []string{"200 tasks"}},
 		{(*daemonBench).crowded, []string{"500 sandboxes"}},
 		{(*daemonBench).peak, []string{"memory, peak over 10 GiB"}},
 	} {

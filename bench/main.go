@@ -59,5 +59,5 @@ func (b *bench) run(pattern string) (err error) {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}
-	return nil
+	return b.matrix(ctx)
 }

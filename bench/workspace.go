@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -14,12 +13,8 @@ import (
 
 // workspaces times a resume, with secrets and agent state, against a plain Open.
 func (b *bench) workspaces(ctx context.Context) error {
-	backends := [][2]string{{"local", "local:?dir=" + filepath.Join(b.dir, "state")}, {"docker", ""}, {"ssh", os.Getenv("SANDSEAM_TEST_SSH")}}
-	if host := os.Getenv("SANDSEAM_TEST_DOCKER"); host != "" {
-		backends[1][1] = "docker:?pull=never&image=" + engineImage + "&host=" + host
-	}
-	for _, backend := range backends {
-		name, url := backend[0]+"/resume a workspace", backend[1]
+	for _, backend := range []string{"local", "docker", "ssh"} {
+		name, url := backend+"/resume a workspace", b.backendURL(backend)
 		if !b.wants(name) {
 			continue
 		}
