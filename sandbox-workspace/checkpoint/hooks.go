@@ -14,8 +14,8 @@ import (
 
 // HookOptions are the options of [Store.Hooks].
 type HookOptions struct {
-	// Kept hears of the checkpoint that keeps a temporary workspace's changes, and of their number.
-	Kept func(c Checkpoint, changes int)
+	// Kept hears of the checkpoint that keeps a temporary workspace's changes.
+	Kept func(Checkpoint, Leftovers)
 	// From is the ID of a checkpoint that takes the place of the source and of setup.
 	From string
 }
@@ -64,6 +64,8 @@ type tracker struct {
 	tracked, ready bool
 	// key names the input of setup, and outside is the rest of the sandbox before it.
 	key, outside string
+	// places are those outside reviews, as they were after setup.
+	places places
 }
 
 func (t *tracker) attach(ctx context.Context) error {
@@ -102,12 +104,12 @@ func (t *tracker) through(src tree.Source) tree.Source {
 
 func (t *tracker) hasSetup() bool { return len(t.w.Definition.Install)+len(t.w.Definition.Setup) > 0 }
 
-func (t *tracker) seeded(ctx context.Context) error {
+func (t *tracker) seeded(ctx context.Context) (err error) {
 	if t.seed == nil {
 		return nil
 	}
 	def := t.w.Definition
-	err := t.track(ctx, t.w.Sandbox, TrackOptions{Project: def.Source.Dir, Hide: def.Hide, Seed: t.seed},
+	t.places, err = t.track(ctx, t.w.Sandbox, TrackOptions{Project: def.Source.Dir, Hide: def.Hide, Seed: t.seed},
 		&baseline{HideFrom: path(def.Project), AfterRun: def.Checkpoints.AfterRun})
 	if t.seed, t.tracked = nil, err == nil; errors.Is(err, errors.ErrUnsupported) {
 		return nil
@@ -138,10 +140,10 @@ func (t *tracker) reuse(ctx context.Context) (restored bool, err error) {
 	return false, err
 }
 
-func (t *tracker) setUp(ctx context.Context) error {
+func (t *tracker) setUp(ctx context.Context) (err error) {
 	sb := t.w.Sandbox
 	if t.tracked && t.hasSetup() {
-		if err := t.Accept(ctx, sb); err != nil {
+		if t.places, err = t.accept(ctx, sb); err != nil {
 			return err
 		}
 	}
@@ -165,7 +167,12 @@ func (t *tracker) close(ctx context.Context) error {
 	if b != nil && t.ready {
 		ending := made && !info.Keep && (t.w.Definition.Source != workspace.Source{} || t.opts.From != "")
 		if b.AfterRun || ending {
-			err = t.keep(ctx, b.AfterRun, ending)
+			err = t.with(ctx, "keep the changes in "+sb.Name(), instance(info), func(s *session) error {
+				if ending {
+					return t.keepChanges(ctx, s, b.AfterRun)
+				}
+				return t.keepRun(ctx, s)
+			})
 		}
 	}
 	if made && (!info.Keep || !t.ready) {
@@ -174,42 +181,4 @@ func (t *tracker) close(ctx context.Context) error {
 		}
 	}
 	return err
-}
-
-// keep takes the last checkpoint of a run: a whole one if asked, and else one of the changes if they would be lost.
-func (t *tracker) keep(ctx context.Context, whole, ending bool) error {
-	sb := t.w.Sandbox
-	return t.with(ctx, "keep the changes in "+sb.Name(), instance(sb.Info()), func(s *session) (err error) {
-		var r *record
-		var changes []Change
-		if ending {
-			// Without .git at first, which is most of the work and no change.
-			if r, err = s.reviewable(ctx, sb, false); err == nil {
-				changes, err = s.changes(r)
-			}
-			if err != nil || len(changes) == 0 && !whole {
-				return err
-			}
-		}
-		kind := Kept
-		if whole {
-			kind = Run
-			r, err = (&capture{session: s, sb: sb}).run(ctx)
-		} else if withGit, failed := s.reviewable(ctx, sb, true); failed == nil {
-			r = withGit // else the changes alone are better than nothing
-		}
-		if err != nil {
-			return err
-		}
-		if last, failed := s.Find(sb.Info(), ""); failed == nil && !ending {
-			if same, _ := s.record(last.ID); same != nil && same.Root == r.Root {
-				return nil
-			}
-		}
-		r.Kind = kind
-		if err = s.add(r); err == nil && len(changes) > 0 && t.opts.Kept != nil {
-			t.opts.Kept(r.Checkpoint, len(changes))
-		}
-		return err
-	})
 }

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,6 +11,10 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/sandseam/sandseam/sandbox-workspace/internal/objects"
 	"github.com/sandseam/sandseam/sandbox-workspace/internal/patch"
@@ -70,8 +75,11 @@ func (p project) holds(name string, info fs.FileInfo, n *node) (bool, error) {
 func (p project) check(ctx context.Context, changes []Change) ([]task, error) {
 	var tasks []task
 	var conflicts []Conflict
-	c := checker{p, map[string]bool{}, map[string]bool{}}
+	c := checker{project: p, going: map[string]bool{}, added: map[string]bool{}, leaving: map[string]fs.FileInfo{}, arriving: map[string]bool{}, repositories: map[string]bool{}}
 	for _, change := range changes {
+		for name := fold(change.Path); name != "" && change.Op != Deleted && !c.arriving[name]; name, _ = split(name) {
+			c.arriving[name] = true
+		}
 		c.added[change.Path] = c.added[change.Path] || change.Op == Added
 		for dir, _ := split(change.Path); dir != "" && change.Op == Added && !c.added[dir]; dir, _ = split(dir) {
 			c.added[dir] = true
@@ -104,6 +112,42 @@ type checker struct {
 	project
 	// going has the paths that will be deleted, and added those that will be made, with their parents.
 	going, added map[string]bool
+	// leaving has the files of going, and arriving all that will be written, by their folded paths.
+	leaving  map[string]fs.FileInfo
+	arriving map[string]bool
+	// repositories remembers the answers of isRepository.
+	repositories map[string]bool
+}
+
+// fold spells alike the names that some file system takes for one.
+func fold(name string) string {
+	if !strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		return strings.ToLower(name)
+	}
+	return cases.Fold().String(norm.NFD.String(name))
+}
+
+// goes reports whether the file at name will be deleted, perhaps under another
+// spelling: a rename that changes only letter case must not look as if it were done.
+func (c checker) goes(name string, info fs.FileInfo) bool {
+	old := c.leaving[fold(name)]
+	return c.going[name] || old != nil && os.SameFile(old, info)
+}
+
+// isRepository reports whether git would take dir for its own, now or after the apply.
+// That needs no ".git" in its name, and git runs what the config and the hooks there say.
+func (c checker) isRepository(dir string) bool {
+	is, known := c.repositories[dir]
+	if !known {
+		has := func(base string) bool {
+			name := strings.TrimPrefix(dir+"/"+base, "/")
+			_, err := c.Lstat(name)
+			return err == nil || c.arriving[fold(name)]
+		}
+		is = has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+		c.repositories[dir] = is
+	}
+	return is
 }
 
 // judge returns the task for a change, or why there cannot be one, or neither if it is done already.
@@ -111,6 +155,11 @@ func (c checker) judge(change Change) (t *task, conflict string, err error) {
 	name := change.Path
 	if runtime.GOOS == "windows" && (strings.Contains(name, `\`) || !filepath.IsLocal(name)) {
 		return nil, "this system cannot have that name", nil
+	}
+	for dir := name; dir != ""; {
+		if dir, _ = split(dir); c.isRepository(dir) {
+			return nil, "git takes " + patch.Quote(cmp.Or(dir, ".")) + " for a repository's own directory, and nothing is changed in one", nil
+		}
 	}
 	info, obstacle, err := c.lstat(name)
 	switch {
@@ -120,7 +169,7 @@ func (c checker) judge(change Change) (t *task, conflict string, err error) {
 		return nil, patch.Quote(obstacle) + " is a symlink or a file here, and nothing is changed through one", nil
 	case change.Op == Deleted && (info == nil || info.IsDir() != change.IsDir && c.added[name]):
 		return nil, "", nil
-	case change.Op == Added && info != nil && (info.IsDir() && !change.IsDir && c.emptied(name) || !info.IsDir() && c.going[name]):
+	case change.Op == Added && info != nil && (info.IsDir() && !change.IsDir && c.emptied(name) || (!info.IsDir() || change.IsDir) && c.goes(name, info)):
 		return &task{Change: change}, "", nil
 	}
 	t = &task{change, info}
@@ -134,7 +183,9 @@ func (c checker) judge(change Change) (t *task, conflict string, err error) {
 	}
 	switch untouched, err := c.holds(name, info, change.was); {
 	case untouched || err != nil:
-		c.going[name] = change.Op == Deleted
+		if change.Op == Deleted {
+			c.going[name], c.leaving[fold(name)] = true, info
+		}
 		return t, "", err
 	case info == nil:
 		return nil, "changed in the sandbox, and missing here", nil

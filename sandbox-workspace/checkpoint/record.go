@@ -39,7 +39,7 @@ const (
 	Setup Kind = "setup"
 	// Run is the workspace after a run, where its definition asks for that.
 	Run Kind = "run"
-	// Kept is the workspace of a temporary sandbox that ended with changes, without the new files that git ignores.
+	// Kept is the workspace of a temporary sandbox that ended with changes, without what git ignores and only setup wrote.
 	Kept Kind = "kept"
 )
 

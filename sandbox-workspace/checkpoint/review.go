@@ -35,13 +35,17 @@ type Change struct {
 	was, now *node
 }
 
-// String returns printable text such as "M src/main.go".
+// String returns printable text such as "M src/main.go". It says where a symlink leads.
 func (c Change) String() string {
 	name := c.Path
 	if c.IsDir {
 		name += "/"
 	}
-	return strings.ToUpper(string(c.Op[:1])) + " " + patch.Quote(name)
+	text := strings.ToUpper(string(c.Op[:1])) + " " + patch.Quote(name)
+	if c.now != nil && c.now.isLink() {
+		text += " -> " + patch.Quote(c.now.link)
+	}
+	return text
 }
 
 // A Review is the changes that a workspace had at one moment: what is applied is
@@ -74,7 +78,8 @@ func (s *Store) Review(ctx context.Context, sb *sandbox.Sandbox) (*Review, error
 			}
 			return s.setBaseline(sb.Info(), b)
 		}
-		return s.reviewable(ctx, sb, false)
+		now, _, err := s.reviewable(ctx, sb, nil)
+		return now, err
 	})
 }
 

@@ -3,6 +3,7 @@
 package checkpoint
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -125,6 +126,45 @@ func TestGitAndMountsAreNoPartOfAReview(t *testing.T) {
 	want[".gitignore"] = plain("")
 	delete(want, "sub/f")
 	assert.Equal(t, want, onHost(t, project))
+}
+
+func TestApplyLeavesARepositoryOfAnyNameAlone(t *testing.T) {
+	r := newRig(t)
+	bare := files{"store/HEAD": plain("ref"), "store/objects/o": plain(""), "store/refs/r": plain("")}
+	for _, c := range []struct{ before, change files }{
+		{bare, files{"store/hooks/pre-commit": {0o755, "new"}}},
+		{files{}, bare},
+		{files{"store/commondir": plain("..")}, files{"store/head": plain("ref")}},
+	} {
+		project, sb := r.tracked(c.before)
+		want := onHost(t, project)
+		put(t, sb, c.change)
+		assert.ErrorContains(t, r.review(sb).Apply(ctx, ""), "git takes store for a repository's own directory")
+		assert.Equal(t, want, onHost(t, project))
+	}
+}
+
+// A hard link stands for a file system that takes both spellings for one file.
+func TestANewSpellingOfANameIsWritten(t *testing.T) {
+	r := newRig(t)
+	for old, name := range map[string]string{"Readme": "README", "e\u0301": "é"} {
+		dir, sb := r.tracked(files{old: plain("text")})
+		replace(t, sb, files{name: plain("text")})
+		require.NoError(t, os.Link(filepath.Join(dir, old), filepath.Join(dir, name)))
+		root, err := os.OpenRoot(dir)
+		require.NoError(t, err)
+		tasks, err := project{root}.check(ctx, r.review(sb).changes)
+		require.NoError(t, errors.Join(err, root.Close()))
+		require.Len(t, tasks, 2, "the deletion alone would lose the file")
+		assert.Equal(t, []string{"D " + old, "A " + name}, []string{tasks[0].String(), tasks[1].String()})
+	}
+}
+
+func TestTheListShowsLinksAndNoStagedNames(t *testing.T) {
+	r := newRig(t)
+	_, sb := r.tracked(files{})
+	put(t, sb, files{"log": link("/etc/some file"), staging: link("."), strings.ToUpper(staging) + "/1": plain("other")})
+	assert.Equal(t, []string{`A log -> "/etc/some file"`}, summary(r.review(sb)))
 }
 
 func TestAPatchForPeopleSendsNoControls(t *testing.T) {

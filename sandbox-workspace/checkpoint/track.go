@@ -68,11 +68,12 @@ func (s *Seed) Through(src tree.Source) tree.Source {
 // Track makes the workspace as it is now the baseline of its reviews. Call it
 // right after seeding: all that is there then is reviewed, whatever git ignores.
 func (s *Store) Track(ctx context.Context, sb *sandbox.Sandbox, opts TrackOptions) error {
-	return s.track(ctx, sb, opts, &baseline{})
+	_, err := s.track(ctx, sb, opts, &baseline{})
+	return err
 }
 
-func (s *Store) track(ctx context.Context, sb *sandbox.Sandbox, opts TrackOptions, b *baseline) error {
-	return s.with(ctx, "keep the baseline of "+sb.Name(), instance(sb.Info()), func(s *session) (err error) {
+func (s *Store) track(ctx context.Context, sb *sandbox.Sandbox, opts TrackOptions, b *baseline) (rest places, err error) {
+	err = s.with(ctx, "keep the baseline of "+sb.Name(), instance(sb.Info()), func(s *session) (err error) {
 		if opts.Project != "" {
 			if opts.Project, err = filepath.Abs(opts.Project); err != nil {
 				return err
@@ -87,8 +88,11 @@ func (s *Store) track(ctx context.Context, sb *sandbox.Sandbox, opts TrackOption
 			return err
 		}
 		b.Root, b.Project, b.Hide, b.Workspace = r.Root, path(opts.Project), opts.Hide, path(sb.Workspace())
-		return s.setBaseline(sb.Info(), b)
+		err = s.setBaseline(sb.Info(), b)
+		rest = c.unreviewed(b)
+		return err
 	})
+	return rest, err
 }
 
 // Tracked reports whether a sandbox has a baseline.
@@ -100,14 +104,20 @@ func (s *Store) Tracked(info sandbox.Info) bool {
 // Accept moves the baseline to the workspace as it is now, and applies nothing.
 // After a setup, it keeps what that made out of reviews.
 func (s *Store) Accept(ctx context.Context, sb *sandbox.Sandbox) error {
-	return s.with(ctx, "move the baseline of "+sb.Name(), instance(sb.Info()), func(s *session) error {
-		r, err := s.reviewable(ctx, sb, false)
+	_, err := s.accept(ctx, sb)
+	return err
+}
+
+func (s *Store) accept(ctx context.Context, sb *sandbox.Sandbox) (rest places, err error) {
+	err = s.with(ctx, "move the baseline of "+sb.Name(), instance(sb.Info()), func(s *session) error {
+		r, c, err := s.reviewable(ctx, sb, nil)
 		if err != nil {
 			return err
 		}
-		r.Baseline.Root = r.Root
+		r.Baseline.Root, rest = r.Root, c.unreviewed(r.Baseline)
 		return s.setBaseline(sb.Info(), r.Baseline)
 	})
+	return rest, err
 }
 
 func (s *session) setBaseline(info sandbox.Info, b *baseline) error {
@@ -123,20 +133,29 @@ func (s *session) setBaseline(info sandbox.Info, b *baseline) error {
 	return s.save(baselinesDir, instance(info), b)
 }
 
-// reviewable captures the workspace without the new files that git ignores.
-func (s *session) reviewable(ctx context.Context, sb *sandbox.Sandbox, withGit bool) (*record, error) {
+// reviewable captures the workspace without .git and the new files that git ignores,
+// but for the places that also picks, with all below them. It may be nil.
+func (s *session) reviewable(ctx context.Context, sb *sandbox.Sandbox, also func(name string) bool) (*record, *capture, error) {
 	b, err := s.baseline(sb.Info())
 	if b == nil {
-		return nil, cmp.Or(err, errUntracked("sandbox "+sb.Name()))
+		return nil, nil, cmp.Or(err, errUntracked("sandbox "+sb.Name()))
 	}
-	base := s.finder(b.Root)
-	return (&capture{session: s, sb: sb, skip: func(name string, n *node) (bool, error) {
-		if !n.is(ignored) {
-			return !withGit && isGit(n.name), nil
+	base, picked := s.finder(b.Root), ""
+	c := &capture{session: s, sb: sb, skip: func(name string, n *node) (bool, error) {
+		switch {
+		case picked != "" && inside(picked, name):
+			return false, nil
+		case also != nil && also(name):
+			picked = name
+			return false, nil
+		case !n.is(ignored):
+			return isGit(n.name), nil
 		}
 		was, err := base.find(name)
 		return !was.held(), err
-	}}).run(ctx)
+	}}
+	r, err := c.run(ctx)
+	return r, c, err
 }
 
 // isGit reports whether any file system could take a name for ".git". Letter

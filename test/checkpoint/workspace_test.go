@@ -64,7 +64,7 @@ func TestWhatARunLeavesToReview(t *testing.T) {
 		Source: workspace.Source{Dir: dir}, Hide: []string{".env", "*.key"},
 		Secrets: []workspace.Secret{{Target: "token", Value: func(context.Context) ([]byte, error) { return []byte("canary"), nil }}},
 		Setup:   []workspace.Step{{"mkdir node_modules; touch node_modules/a generated"}},
-	}, r.options(checkpoint.HookOptions{Kept: func(c checkpoint.Checkpoint, _ int) { kept = c }}))
+	}, r.options(checkpoint.HookOptions{Kept: func(c checkpoint.Checkpoint, _ checkpoint.Leftovers) { kept = c }}))
 	require.NoError(t, err)
 	sh(t, w.Sandbox, "echo new | tee f seeded.log new.log node_modules/a .env new.key; mkdir .git cache; echo ref >.git/HEAD; echo '*' >cache/.gitignore")
 
@@ -85,7 +85,32 @@ func TestWhatARunLeavesToReview(t *testing.T) {
 	assert.Equal(t, []string{"M f", "M seeded.log"}, changes(t)(r.ReviewCheckpoint(ctx, kept.ID)))
 	fork, err := r.Restore(ctx, r.p, sandbox.Spec{}, kept.ID)
 	require.NoError(t, err)
-	assert.Equal(t, "ref\n", sh(t, fork, "test ! -e node_modules; cat .git/HEAD"))
+	assert.Equal(t, "ref\nnew\nnew\n", sh(t, fork, "cat .git/HEAD node_modules/a new.log"))
+}
+
+func TestWorkThatNoReviewShowsIsKept(t *testing.T) {
+	r := newRig(t)
+	def := workspace.Definition{
+		Source: workspace.Source{Dir: project(t, ".gitignore", "deps\nout\n")}, Hide: []string{"*.key"},
+		Setup: []workspace.Step{{"mkdir -p deps .git/refs; echo old | tee deps/a .git/index >.git/HEAD"}},
+	}
+	for file, place := range map[string]string{".git/index": "", ".git/refs/work": ".git", "out/report": "out", "new.key": "new.key"} {
+		var id, places string
+		w, err := workspace.Create(ctx, r.p, def, r.options(checkpoint.HookOptions{Kept: func(c checkpoint.Checkpoint, left checkpoint.Leftovers) {
+			id, places = c.ID, left.Places()
+			assert.Zero(t, left.Changes)
+		}}))
+		require.NoError(t, err)
+		sh(t, w.Sandbox, "mkdir out; echo work >"+file)
+		require.NoError(t, w.Close())
+		if require.Equal(t, place, places); place == "" {
+			assert.Empty(t, id)
+			continue
+		}
+		fork, err := r.Restore(ctx, r.p, sandbox.Spec{}, id)
+		require.NoError(t, err)
+		assert.Equal(t, "old\nwork\n", sh(t, fork, "test ! -e deps; cat .git/HEAD "+file))
+	}
 }
 
 func TestTheModelsTools(t *testing.T) {

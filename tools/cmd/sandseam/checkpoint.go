@@ -48,12 +48,20 @@ func (a *app) track(flags *createFlags, def workspace.Definition, opts *workspac
 	if flags.store, err = checkpoint.Open(""); err != nil {
 		return fmt.Errorf("%w (--discard does without it)", err)
 	}
-	opts.Hooks = append(opts.Hooks, flags.store.Hooks(checkpoint.HookOptions{From: flags.from, Kept: func(c checkpoint.Checkpoint, changes int) {
+	opts.Hooks = append(opts.Hooks, flags.store.Hooks(checkpoint.HookOptions{From: flags.from, Kept: func(c checkpoint.Checkpoint, left checkpoint.Leftovers) {
 		apply := "sandseam apply " + c.ID
 		if def.Source.Dir == "" {
 			apply += " --to DIR"
 		}
-		a.warn("%s kept for %d days: see `sandseam diff %s`, then `%s`", count(changes, "change"), keptDays, c.ID, apply)
+		review := fmt.Sprintf("%s kept for %d days: see `sandseam diff %s`, then `%s`", count(left.Changes, "change"), keptDays, c.ID, apply)
+		switch fork := "`sandseam fork " + c.ID + " NAME`"; {
+		case len(left.Unreviewed) == 0:
+			a.warn("%s", review)
+		case left.Changes == 0:
+			a.warn("new work in %s kept for %d days: %s brings it back", left.Places(), keptDays, fork)
+		default:
+			a.warn("%s; %s also has the new work in %s", review, fork, left.Places())
+		}
 	}}))
 	return nil
 }
