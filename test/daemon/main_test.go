@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -82,9 +83,11 @@ func startDaemon(t *testing.T, flags ...string) *sandboxd {
 		p := connect(t, remote.Options{URL: d.url(), CA: d.ca})
 		left, err := p.List(ctx)
 		assert.NoError(t, err)
+		var wg sync.WaitGroup
 		for _, info := range left {
-			assert.NoError(t, p.Destroy(ctx, info.Name))
+			wg.Go(func() { assert.NoError(t, p.Destroy(ctx, info.Name)) })
 		}
+		wg.Wait()
 		assert.NoError(t, p.Close())
 		assert.NoError(t, d.cmd.Process.Signal(syscall.SIGTERM))
 		defer context.AfterFunc(ctx, func() { _ = d.cmd.Process.Kill() })()
