@@ -253,6 +253,11 @@ func (b *box) destroy(ctx context.Context, reason string) error {
 	// Half of a deletion is worse than all of it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backendWait)
 	defer cancel()
+	if reason == reasonExpired {
+		if err := b.condemn(ctx); err != nil {
+			return err
+		}
+	}
 	err := t.server.backend.Destroy(ctx, t.place(in.record))
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		t.server.audit.log("destroy", t.name, b.name, slog.String("id", in.ID), slog.String("reason", reason))

@@ -42,6 +42,29 @@ func (b *box) arm(at time.Time) {
 	})
 }
 
+var errMoved = errors.New("its deadline has moved")
+
+// condemn keeps other replicas from moving a deadline that has passed here, or
+// fails if one has. Else a client could be given more time, and not get it.
+func (b *box) condemn(ctx context.Context) error {
+	t, key := b.tenant, b.tenant.rowKey(b.name)
+	for t.server.opts.Replicated && !b.held.Fixed {
+		old, err := t.server.records.get(ctx, key)
+		r := old.value
+		if err != nil || r.ID != b.held.ID {
+			return err
+		} else if !passed(r.Expires) {
+			b.arm(r.Expires)
+			return errMoved
+		}
+		r.Expires = time.Unix(0, 0) // which is past on every clock
+		if _, swapped, err := t.server.records.swap(ctx, key, old, &r); swapped || err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // sync brings the box up to date with what other replicas have done.
 func (b *box) sync(ctx context.Context) error {
 	t := b.tenant
@@ -81,7 +104,7 @@ func (v *view) setDeadline(ctx context.Context, name string, at time.Time) error
 			old, err := table.get(ctx, key)
 			if err != nil {
 				return err
-			} else if v.server.opts.Replicated && old.value.ID != r.ID {
+			} else if v.server.opts.Replicated && (old.value.ID != r.ID || passed(old.value.Expires)) {
 				continue
 			}
 			if _, swapped, err := table.swap(ctx, key, old, &r); err != nil {

@@ -162,6 +162,27 @@ func TestALateReplicaSparesTheNextOfThatName(t *testing.T) {
 	})
 }
 
+// A slowStore takes a second to hear of a write.
+type slowStore struct{ Store }
+
+func (s slowStore) Swap(ctx context.Context, kind, key string, old, next []byte) error {
+	time.Sleep(time.Second)
+	return s.Store.Swap(ctx, kind, key, old, next)
+}
+
+func TestTimeThatWasGrantedIsGiven(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, store := mock.New(t), newMemoryStore()
+		_, _, p := serve(t, slowBackend{m.Provider().Driver(), time.Minute}, Options{Store: store, Replicated: true})
+		_, late, _ := serve(t, m, Options{Store: slowStore{store}, Replicated: true})
+		_, err := p.Create(t.Context(), sandbox.Spec{Name: "kept", Keep: true, TTL: time.Second / 2})
+		require.NoError(t, err)
+		require.ErrorIs(t, late.SetDeadline(t.Context(), "kept", time.Time{}), fs.ErrNotExist)
+		time.Sleep(time.Hour)
+		assert.Zero(t, count(t, m.Provider()))
+	})
+}
+
 // A flakyStore fails while it is down.
 type flakyStore struct {
 	Store
