@@ -26,12 +26,19 @@ type leg struct {
 	relayed bool
 	// masks is nil where no credential is sent.
 	masks *masks
+	// secret is whether one is bound to the target.
+	secret bool
 }
+
+// A told error is the proxy's own, and quotes nothing of a response.
+type told struct{ error }
+
+func (t told) Unwrap() error { return t.error }
 
 // newLeg uses made, if there is one, before it dials.
 func (s *session) newLeg(r *ruling, way *route, scheme string, made *farConn) *leg {
 	l := &leg{ruling: r, route: way, scheme: scheme, relayed: scheme == "http" && made == nil && way.byName() && speaksHTTP(way.upstream)}
-	if len(r.bound(way.target)) > 0 {
+	if l.secret = len(r.bound(way.target)) > 0; l.secret {
 		l.masks = r.masks
 	}
 	if l.relayed && way.upstream.User != nil {
@@ -44,15 +51,17 @@ func (s *session) newLeg(r *ruling, way *route, scheme string, made *farConn) *l
 		if far := spare.Swap(nil); far != nil {
 			conn = far
 		} else if conn, err = s.dialLeg(l); err != nil {
-			return nil, err
+			return nil, told{err}
 		}
 		if scheme == "https" {
-			conn, err = s.gate.secure(s.ctx, conn, way.host.String())
+			if conn, err = s.gate.secure(s.ctx, conn, way.host.String()); err != nil {
+				return nil, told{err}
+			}
 		}
-		if err == nil && l.masks != nil {
+		if l.masks != nil {
 			conn = maskedConn{conn, l.masks}
 		}
-		return conn, err
+		return conn, nil
 	}
 	// With masks, the transport asks for gzip itself and undoes it.
 	l.transport = &http.Transport{
@@ -126,8 +135,9 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, d decision) {
 		out = masked
 		r.Header.Del("Accept-Encoding")
 	}
-	if len(used) > 0 {
-		r.Header.Del("Range") // or an echo could be fetched in pieces too small to mask
+	if l.secret {
+		// Or an echo, also of an earlier request, could be fetched in pieces too small to mask.
+		r.Header.Del("Range")
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 has it
 	(&httputil.ReverseProxy{
@@ -136,6 +146,10 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request, d decision) {
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if r.Context().Err() != nil {
 				panic(http.ErrAbortHandler) // the command has hung up
+			}
+			// Package http quotes pieces of what it cannot parse, and a piece is not masked.
+			if l.masks != nil && !errors.As(err, new(told)) {
+				err = errors.New("the response broke off, or is not valid HTTP")
 			}
 			s.fail(w, d, err)
 		},
@@ -161,11 +175,14 @@ func (l *leg) rewrite(r *httputil.ProxyRequest) {
 
 func (l *leg) check(res *http.Response) error {
 	if l.relayed && res.StatusCode == http.StatusProxyAuthRequired {
-		return errors.New("the host's own proxy answered 407 Proxy Authentication Required")
+		return told{errors.New("the host's own proxy answered 407 Proxy Authentication Required")}
+	}
+	if l.secret && res.StatusCode == http.StatusPartialContent {
+		return told{errors.New("the response is a range, in which an echoed credential could not be masked: ask for the whole")}
 	}
 	for _, coding := range res.Header.Values("Content-Encoding") {
 		if l.masks != nil && res.ContentLength != 0 && res.Request.Method != http.MethodHead && !strings.EqualFold(coding, "identity") {
-			return errors.New("the response has an encoding that was not asked for, in which an echoed credential could not be masked")
+			return told{errors.New("the response has an encoding that was not asked for, in which an echoed credential could not be masked")}
 		}
 	}
 	return nil

@@ -3,57 +3,113 @@ package egress
 import (
 	"bytes"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
+	"html"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
-// masks are the spellings in which a server may echo credentials. They are
-// overwritten byte for byte, so that every length stays true.
+// masks are the spellings in which a server may echo credentials, in any case.
+// They are overwritten byte for byte, so that every length stays true.
 type masks struct {
-	texts   [][]byte
-	longest int
+	texts             [][]byte // folded
+	shortest, longest int
+	ascii             bool
+}
+
+func spellings(value string) []string {
+	quoted, _ := json.Marshal(value) // a string cannot fail
+	texts := []string{
+		value, url.QueryEscape(value), url.PathEscape(value), strings.ReplaceAll(url.QueryEscape(value), "%2F", "/"), html.EscapeString(value),
+		strings.NewReplacer("&#34;", "&quot;").Replace(html.EscapeString(value)),
+		strings.Join(strings.Split(value, ""), "\x00"), // UTF-16, of either order
+	}
+	// Only some writers of JSON escape <, > and &, or a slash.
+	for _, text := range []string{string(quoted), strconv.QuoteToASCII(value)} {
+		text = text[1 : len(text)-1]
+		texts = append(texts, text, strings.ReplaceAll(text, "/", `\/`))
+	}
+	// In base64 it may start anywhere in a group, and shares its outermost characters.
+	for shift := range 3 {
+		text := base64.StdEncoding.EncodeToString(append(make([]byte, shift), value...))
+		text = text[(shift*8+5)/6 : (shift+len(value))*8/6]
+		texts = append(texts, text, url.QueryEscape(text), strings.ReplaceAll(text, "/", `\/`), strings.NewReplacer("+", "-", "/", "_").Replace(text))
+	}
+	return texts
 }
 
 func newMasks(values ...string) *masks {
-	var texts []string
+	m := &masks{ascii: true}
 	for _, value := range values {
-		quoted, _ := json.Marshal(value) // a string cannot fail
-		inJSON := string(quoted[1 : len(quoted)-1])
-		texts = append(texts, value, url.QueryEscape(value), url.PathEscape(value), inJSON, strings.ReplaceAll(inJSON, "/", `\/`))
-		// In base64 it may start anywhere in a group, and shares its outermost characters.
-		for shift := range 3 {
-			text := base64.StdEncoding.EncodeToString(append(make([]byte, shift), value...))
-			text = text[(shift*8+5)/6 : (shift+len(value))*8/6]
-			texts = append(texts, text, url.QueryEscape(text), strings.ReplaceAll(text, "/", `\/`))
+		m.ascii = m.ascii && !strings.ContainsFunc(value, func(r rune) bool { return r >= utf8.RuneSelf })
+		for _, text := range spellings(value) {
+			if text != "" {
+				m.texts = append(m.texts, fold(make([]byte, len(text)), []byte(text)))
+			}
 		}
 	}
-	// The longest go first, as one secret may hold another.
-	slices.SortFunc(texts, func(a, b string) int {
-		if len(a) != len(b) {
-			return len(b) - len(a)
+	slices.SortFunc(m.texts, bytes.Compare)
+	m.texts = slices.CompactFunc(m.texts, bytes.Equal)
+	for i, text := range m.texts {
+		if m.longest = max(m.longest, len(text)); i == 0 || len(text) < m.shortest {
+			m.shortest = len(text)
 		}
-		return strings.Compare(a, b)
-	})
-	m := &masks{}
-	for _, text := range slices.Compact(texts) {
-		m.texts, m.longest = append(m.texts, []byte(text)), max(m.longest, len(text))
 	}
 	return m
 }
 
+// fold copies src with the bit set in which the two cases of a letter differ.
+func fold(dst, src []byte) []byte {
+	i := 0
+	for ; i+8 <= len(src); i += 8 {
+		binary.LittleEndian.PutUint64(dst[i:], binary.LittleEndian.Uint64(src[i:])|0x2020202020202020)
+	}
+	for ; i < len(src); i++ {
+		dst[i] = src[i] | 0x20
+	}
+	return dst[:len(src)]
+}
+
+// mayHold spares compressed data the search: it has no run of ASCII that is long
+// enough. A filter on the secret's own bytes would tell them by the time it takes.
+func (m *masks) mayHold(data []byte) bool {
+	if !m.ascii {
+		return true
+	}
+	for start := 0; start+m.shortest <= len(data); {
+		i := start + m.shortest - 1
+		for i >= start && data[i] < utf8.RuneSelf {
+			i--
+		}
+		if i < start {
+			return true
+		}
+		start = i + 1
+	}
+	return false
+}
+
 func (m *masks) apply(data []byte) {
+	if len(m.texts) == 0 || !m.mayHold(data) {
+		return
+	}
+	// The search is in a copy, so one secret that is masked does not hide another that overlaps it.
+	folded := chunkPool{}.Get()
+	defer chunkPool{}.Put(folded)
+	folded = fold(slices.Grow(folded[:0], len(data))[:len(data)], data)
 	for _, text := range m.texts {
-		for rest := data; ; {
-			i := bytes.Index(rest, text)
+		for at := 0; ; {
+			i := bytes.Index(folded[at:], text)
 			if i < 0 {
 				break
 			}
-			copy(rest[i:], bytes.Repeat([]byte{'*'}, len(text)))
-			rest = rest[i+len(text):]
+			at += i + copy(data[at+i:], bytes.Repeat([]byte{'*'}, len(text)))
 		}
 	}
 }
@@ -65,7 +121,10 @@ func (m *masks) text(s string) string {
 }
 
 func (m *masks) header(h http.Header) {
-	for _, values := range h {
+	for name, values := range h {
+		if m.text(name) != name {
+			delete(h, name)
+		}
 		for i := range values {
 			values[i] = m.text(values[i])
 		}

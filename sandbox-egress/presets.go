@@ -10,7 +10,7 @@ var presets = map[string][]string{
 	"crates":   secure("crates.io", "index.crates.io", "static.crates.io"),
 	"rubygems": secure("rubygems.org", "index.rubygems.org"),
 	"maven":    secure("repo.maven.apache.org", "repo1.maven.org"),
-	"nuget":    secure("api.nuget.org"),
+	"nuget":    secure("api.nuget.org", "globalcdn.nuget.org", "azuresearch-usnc.nuget.org", "azuresearch-ussc.nuget.org"),
 	"debian":   web("deb.debian.org", "security.debian.org"),
 	"ubuntu":   web("archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com"),
 	"alpine":   web("dl-cdn.alpinelinux.org"),

@@ -84,6 +84,11 @@ func compileSecrets(given []Secret) (list []*secret, err error) {
 	return list, nil
 }
 
+// passedOn matches the headers that hold no credential, and that servers cut up,
+// store, show to others or send elsewhere.
+var passedOn = regexp.MustCompile(`(?i)^((accept|access-control|content|if|sec|x-forwarded|x-http-method|x-original|x-(amz|goog|ms)-meta)(-.*)?|` +
+	`user-agent|referer|origin|from|via|link|location|destination|slug|prefer|cache-control|idempotency-key|baggage|trace(parent|state)|.*(range|(request|correlation|trace)-id))$`)
+
 // reveal replaces the placeholders of secrets in h, and returns the names of those it met.
 func reveal(h http.Header, secrets []*secret) (used []string) {
 	left := MaxSecrets // or a header full of placeholders would grow to megabytes
@@ -98,6 +103,9 @@ func reveal(h http.Header, secrets []*secret) (used []string) {
 		return text
 	}
 	for key, values := range h {
+		if len(secrets) == 0 || passedOn.MatchString(key) {
+			continue
+		}
 		for i, value := range values {
 			values[i] = replace(value)
 			// Git and curl -u send a password in base64.

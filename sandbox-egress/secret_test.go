@@ -102,7 +102,7 @@ func TestAnEchoIsMasked(t *testing.T) {
 			assertClean(t, all)
 			assert.NotRegexp(t, "N2Yz|ZjNh|LzdmM", all, "in base64")
 			switch path {
-			case "/br":
+			case "/br", "/broken":
 				assert.Equal(t, http.StatusBadGateway, res.StatusCode)
 			case "/extra":
 			default:
@@ -110,6 +110,54 @@ func TestAnEchoIsMasked(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestASecretStaysOutOfHeadersThatServersPassOn(t *testing.T) {
+	secrets := must(compileSecrets([]Secret{{"TOKEN", canary, []string{"api.test"}}}))
+	for want, names := range map[string]string{
+		canary:  "Authorization Cookie X-Api-Key Private-Token X-Goog-Api-Key X-Amz-Security-Token X-Honeycomb-Team Secret",
+		standIn: "User-Agent Referer Origin Accept Content-Type Access-Control-Request-Headers X-Request-Id X-Amz-Meta-Note Destination",
+	} {
+		for name := range strings.FieldsSeq(names) {
+			h := http.Header{name: {standIn}}
+			reveal(h, secrets)
+			assert.Equal(t, want, h.Get(name), name)
+		}
+	}
+}
+
+func TestAnEchoIsNotGivenInPieces(t *testing.T) {
+	w := secretWorld(t)
+	w.web(func(out http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/cut" {
+			conn, _, _ := http.NewResponseController(out).Hijack()
+			defer conn.Close()
+			fmt.Fprint(conn, canary[:len(canary)-1])
+			return
+		}
+		if other := r.Header.Get("X-Range"); other != "" {
+			r.Header.Set("Range", other)
+		}
+		http.ServeContent(out, r, "", time.Time{}, strings.NewReader(canary)) // as an earlier request left it
+	})
+	assert.Equal(t, strings.Repeat("*", len(canary)), w.get("https://api.test/", "Range", "bytes=1-").body)
+	assert.Contains(t, w.get("https://api.test/", "X-Range", "bytes=1-").body, "ask for the whole")
+	assert.Equal(t, "sandseam: egress to api.test:443 failed: the response broke off, or is not valid HTTP\n", w.get("https://api.test/cut", "Key", standIn).body)
+}
+
+func TestSpellings(t *testing.T) {
+	m := newMasks(`Key/"<1>"???x`, "short-one", "one-more-key")
+	for _, text := range []string{
+		`key/"<1>"???x`, `KEY/"<1>"???X`, `Key/\"<1>\"???x`, `Key\/\"\u003C1\u003E\"???x`, `Key%2f%22%3c1%3e%22%3f%3f%3fx`, `Key/%22%3C1%3E%22%3F%3F%3Fx`,
+		`Key/&quot;&lt;1&gt;&quot;???x`, "S2V5LyI8MT4iPz8_e", "s\x00h\x00o\x00r\x00t\x00-\x00o\x00n\x00e", "short-one-more-key",
+	} {
+		for _, around := range []string{"", "\xff", strings.Repeat("a\xfe", 1<<17)} {
+			assert.True(t, around+strings.Repeat("*", len(text))+around == m.text(around+text+around), text)
+		}
+	}
+	h := http.Header{"Short-One": {"1"}, "Other": {"SHORT-ONE"}}
+	m.header(h)
+	assert.Equal(t, http.Header{"Other": {"*********"}}, h)
 }
 
 func TestMaskingDoesNotDependOnHowABodyIsSplit(t *testing.T) {
