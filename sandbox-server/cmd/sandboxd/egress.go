@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 
 	egress "github.com/sandseam/sandseam/sandbox-egress"
@@ -39,6 +41,9 @@ func (p *egressPolicy) install(opts *server.Options) error {
 		if err != nil {
 			return fmt.Errorf("--bind-secret: %w", err)
 		}
+		if i := slices.IndexFunc(opts.Policy.Mounts, func(m server.HostPath) bool { return exposes(m.Path, binding.File) }); i >= 0 {
+			return fmt.Errorf("--allow-mount %s would let a sandbox read the file of the secret %s: move the file, or take the value from a variable", opts.Policy.Mounts[i].Path, binding.Name)
+		}
 		p.usual.Secrets, p.limit.Allow = append(p.usual.Secrets, secret), append(p.limit.Allow, secret.Hosts...)
 	}
 	if len(p.limit.Allow) > 0 {
@@ -46,6 +51,21 @@ func (p *egressPolicy) install(opts *server.Options) error {
 	}
 	_, err := egress.New(egress.Options{Policy: p.usual, Limit: &p.limit})
 	return err
+}
+
+// exposes reports whether a sandbox that mounts source has file, if there is one.
+func exposes(source, file string) bool {
+	if file == "" || source == server.Any {
+		return file != ""
+	}
+	mounted, _ := os.Stat(source)
+	file, err := filepath.EvalSymlinks(file)
+	for last := ""; err == nil && file != last; last, file = file, filepath.Dir(file) {
+		if info, _ := os.Stat(file); os.SameFile(info, mounted) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *egressPolicy) Gate(rules *httpapi.Egress, audit *slog.Logger) (server.Gate, error) {
