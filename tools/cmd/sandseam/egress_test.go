@@ -152,6 +152,7 @@ func TestEgressOfAKeptSandbox(t *testing.T) {
 	assert.JSONEq(t, fixture, `{"format":1,"data":`+o.ok("egress", "dev", "--json")+"}")
 
 	o.ok("rm", "dev")
+	assert.NoFileExists(t, notes[0])
 	o.ok("create", "dev")
 	assert.Equal(t, "none\n", o.ok("exec", "dev", "sh", "-c", "echo ${http_proxy-none}"), "a new sandbox inherits nothing by its name")
 }

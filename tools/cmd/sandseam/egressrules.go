@@ -118,6 +118,15 @@ type rulesFile struct{ workspace.Note }
 
 func rulesFileOf(info sandbox.Info) rulesFile { return rulesFile{workspace.NoteOn("", "egress", info)} }
 
+// forgetRules deletes the rules of a sandbox that is gone. The listing is one from before that.
+func forgetRules(known []sandbox.Info, name string) {
+	for _, info := range known {
+		if info.Name == name {
+			_ = rulesFileOf(info).Remove() // those that stay match no other sandbox
+		}
+	}
+}
+
 func (f rulesFile) read() (r egressRules, err error) {
 	if err := f.Read(&r); err != nil {
 		return egressRules{}, err

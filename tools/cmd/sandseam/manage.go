@@ -67,6 +67,7 @@ func (a *app) rmVerb() *cobra.Command {
 						failed := p.Destroy(cmd.Context(), name)
 						if failed == nil {
 							workspace.Forget(known, name, workspace.Options{})
+							forgetRules(known, name)
 							failed = retire(cmd.Context(), known, name)
 						}
 						err = errors.Join(err, failed)
@@ -104,7 +105,16 @@ func (a *app) pruneVerb() *cobra.Command {
 			return errors.Join(err, a.printPruned(report, *asJSON))
 		}
 		if len(args) == 0 {
-			return a.withProvider(ctx, func(p *sandbox.Provider) error { return sweep(p.Prune) })
+			return a.withProvider(ctx, func(p *sandbox.Provider) error {
+				return sweep(func(ctx context.Context) (sandbox.PruneReport, error) {
+					known, _ := p.List(ctx) // Prune fails too, and says more
+					report, err := p.Prune(ctx)
+					for _, item := range report.Removed {
+						forgetRules(known, item.Name)
+					}
+					return report, err
+				})
+			})
 		}
 		return a.withSandbox(ctx, args[0], func(sb *sandbox.Sandbox) error {
 			return sweep(func(ctx context.Context) (sandbox.PruneReport, error) { return sb.Prune(ctx, *age) })
