@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -26,11 +25,7 @@ func TestThroughTheDaemon(t *testing.T) {
 	t.Parallel()
 	const token = "a-token-for-these-tests-only"
 	s, dir := newSite(t), need.PublicDir(t)
-	program, plain, secure := filepath.Join(dir, "sandboxd"), s.plain.Listener.Addr().String(), s.secure.Listener.Addr().String()
-	build := exec.Command("go", "build", "-C", "../../sandbox-server/cmd/sandboxd", "-buildvcs=false", "-o", program)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	said, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", said)
+	program, plain, secure := need.Command(t, "sandboxd"), s.plain.Listener.Addr().String(), s.secure.Listener.Addr().String()
 	require.NoError(t, os.WriteFile(dir+"/site.pem", s.certificate(), 0o600))
 
 	var log strings.Builder
