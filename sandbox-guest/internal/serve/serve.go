@@ -145,11 +145,12 @@ func (g *Guest) admit(hello wire.Hello) (wire.Service, error) {
 	}
 	g.addBusy(0)
 	service := wire.Service{Guest: g.driver, Info: g.setup.Info, Busy: g.addBusy}
-	if hello.Owner && g.terms != nil && g.terms.unowned != nil {
+	switch {
+	case hello.Owner && g.terms != nil && g.terms.unowned != nil:
 		service.Done = g.own()
-	} else if g.setup.Info.Keep {
+	case g.setup.Info.Keep:
 		g.claimed = true
-	} else if hello.Owner && !g.claimed {
+	case hello.Owner && !g.claimed:
 		g.claimed, service.Done = true, func() { g.Stop(Stopped, "the program that created it has gone") }
 	}
 	return service, nil
