@@ -145,7 +145,9 @@ func (w *Workspace) putFile(ctx context.Context, f File) error {
 	case w.onHost(target):
 		return errOnHost
 	case f.Git != "":
-		all := seed.GitTree(ctx, f.Git, seed.GitOptions{Ref: f.Ref, Depth: 1, Options: seed.Options{Omit: isGit}})
+		hidden := hide.below("")
+		omit := func(name string) bool { return isGit(name) || hidden(name) }
+		all := seed.GitTree(ctx, f.Git, seed.GitOptions{Ref: f.Ref, Depth: 1, Options: seed.Options{Omit: omit}})
 		return w.WriteTree(ctx, target, subtree(all, path.Clean(f.Path)), tree.Replace)
 	case f.Path == "" && f.Executable:
 		return w.WriteFile(ctx, target, []byte(f.Content), 0o755)

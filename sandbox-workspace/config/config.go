@@ -183,6 +183,7 @@ func (l *layers) config() (*Config, error) {
 	for _, s := range cfg.Settings {
 		s.apply(cfg)
 	}
+	cfg.Definition.Hide = append(cfg.Definition.Hide, boundFiles(l.all)...)
 	cfg.Options = workspace.Options{Backend: cfg.Backend, Remote: !OnThisMachine(cfg.Backend), StateDir: l.opts.StateDir}
 	if !l.trusted() {
 		cfg.confine()

@@ -82,12 +82,19 @@ var patternMarks = regexp.MustCompile(`[\\*?\[{]`)
 // boundSetting shares its id with [env] and [secrets], so that a name is never both.
 func boundSetting(s BoundSecret) Setting {
 	shown := masked + " from " + cmp.Or(s.File, "$"+cmp.Or(s.Env, s.Name)) + ", for " + strings.Join(s.Hosts, ", ")
-	return Setting{Key: "egress.secrets." + s.Name, Value: shown, id: variable + s.Name, apply: func(c *Config) {
-		if c.Egress.Secrets = append(c.Egress.Secrets, s); s.File != "" {
-			// Or the file would come in with the project.
-			c.Definition.Hide = append(c.Definition.Hide, patternMarks.ReplaceAllString(filepath.ToSlash(s.File), `\$0`))
-		}
+	return Setting{Key: "egress.secrets." + s.Name, Value: shown, id: variable + s.Name, data: s, apply: func(c *Config) {
+		c.Egress.Secrets = append(c.Egress.Secrets, s)
 	}}
+}
+
+// boundFiles hides those of every layer, or a project could remove the secret and copy its file.
+func boundFiles(all []Setting) (patterns []string) {
+	for _, s := range all {
+		if secret, _ := s.data.(BoundSecret); secret.File != "" {
+			patterns = append(patterns, patternMarks.ReplaceAllString(filepath.ToSlash(secret.File), `\$0`))
+		}
+	}
+	return patterns
 }
 
 // whyEgress lets an untrusted file only take away.

@@ -138,6 +138,14 @@ mounts = [{ source = "in", target = "/in" }, { target = "/p", remove = true }, {
 	assert.True(t, def.Mounts[1].Confined && def.Source.Confined)
 }
 
+func TestARemovedSecretsFileStaysHidden(t *testing.T) {
+	m := newMachine(t)
+	m.files(`egress.secrets.A = { file = "data/file", hosts = "example.com" }`, "source = '.'\nenv.A = false")
+	cfg := m.load()
+	assert.Empty(t, cfg.Egress.Secrets)
+	assert.True(t, cfg.Definition.Hidden("data/file"))
+}
+
 func TestTrustIsForWhatWasShown(t *testing.T) {
 	const asks = `mounts = [{ source = "data", writable = true }]`
 	changed := func(m *machine) {

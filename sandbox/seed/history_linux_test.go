@@ -48,6 +48,11 @@ func TestAnOmittedFileIsNotInTheHistory(t *testing.T) {
 	}
 }
 
+func TestNoObjectIsPackedThroughASymlink(t *testing.T) {
+	dir := host(t, `cd app; echo x | git hash-object -w --stdin; mv .git/objects ../elsewhere; ln -s ../../elsewhere .git/objects`)
+	require.ErrorContains(t, Dir(t.Context(), mock.New(t).Sandbox(), dir+"/app", DirOptions{Options: hidingEnv(new([]string))}), "is a symlink")
+}
+
 func TestAnArchivesHistoryCannotBeChecked(t *testing.T) {
 	archive := sh(t, host(t, ""), `tar -cf - -C app .`)
 	var told []string

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/driver/tree"
 )
 
@@ -101,15 +102,14 @@ func (c copier) dir(dir string, want func(shared bool) bool) error {
 		p, shared := classify(name)
 		// These hold files of both kinds.
 		mixed := isDir && (name == "refs" || name == "logs" || name == "info")
-		if c.noObjects && (name == "objects" || strings.HasPrefix(name, "objects/")) {
-			return false
-		}
 		return p != omitted && (mixed || want(shared))
 	})(func(e tree.Entry, content io.Reader) error {
 		p, _ := classify(e.Name)
 		switch {
 		case e.Mode.Type() == fs.ModeSymlink && e.Name != "HEAD" && !strings.HasPrefix(e.Name, "info/"):
 			return invalid("%s is a symlink: seed from a clone of this repository", e.Name)
+		case c.noObjects && driver.Within("objects", e.Name):
+			return nil // they are walked only for symlinks, which git would follow
 		case e.Mode.IsRegular() && e.Link != "":
 			e.Link = path.Join(c.name, e.Link)
 		case e.Mode.IsRegular() && p == scrubbed:

@@ -45,7 +45,8 @@ func TestHiddenPathsNeverEnter(t *testing.T) {
 		def.Source = workspace.Source{Git: repo}
 		var told []string
 		s.opts.Warn = func(text string) { told = append(told, text) }
-		require.Equal(t, "main", s.sh(s.create(def), "ls -A"))
+		def.Files = []workspace.File{{Git: repo, Target: "~/skill"}}
+		require.Equal(t, "main\nmain", s.sh(s.create(def), "ls -A; ls -A ~/skill"))
 		mounted := workspace.Definition{Project: repo, Hide: base.Hide, Mounts: []workspace.Mount{{Mount: sandbox.Mount{Source: repo, Target: "/m"}}}}
 		s.sh(s.create(mounted), "test -e /m/main -a ! -e /m/.git/objects")
 		const why = `: git has recorded the hidden path ".env"`
