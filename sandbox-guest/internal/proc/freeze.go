@@ -20,6 +20,7 @@ import (
 
 const (
 	freezeWait = 10 * time.Second
+	freezePoll = 200 * time.Microsecond
 	// politeRounds is how many generations are stopped in order, before all at once.
 	politeRounds = 100
 	clockTick    = time.Second / 100
@@ -66,13 +67,14 @@ func (m mark) tasks() map[int]task {
 	return tasks
 }
 
-// A freezer stops processes with signals, since a cgroup is often not ours to make.
+// A freezer stops processes with signals and then holds them, since a cgroup is often not ours to make.
 type freezer struct {
 	paused atomic.Bool
 	// mu is held for reading while a command starts.
 	mu sync.RWMutex
 	// turn numbers the processes as they were stopped. Those that were so already have -1.
-	turn map[int]int
+	turn   map[int]int
+	holder *holder
 }
 
 // Paused reports whether the commands are frozen.
@@ -102,7 +104,7 @@ func (r *Runner) Freeze(ctx context.Context, paused bool) (err error) {
 // stop goes from parents to children, and thaw the other way. A shell that saw
 // its job stop would put it in the background for good.
 func (f *freezer) stop(ctx context.Context, all mark) error {
-	f.turn = map[int]int{}
+	f.turn, f.holder = map[int]int{}, newHolder()
 	for pid, t := range all.tasks() {
 		if t.state == 'T' {
 			f.turn[pid] = -1
@@ -117,13 +119,14 @@ func (f *freezer) stop(ctx context.Context, all mark) error {
 		// One that waits in the kernel, as for a vfork, stops as it comes out.
 		still := func(pid int) bool {
 			t, ours := tasks[pid]
-			return !ours || t.state == 'T' || f.turn[pid] > 0 && (t.state == 'D' || t.state == 'Z' || t.state == 't')
+			return !ours || t.state == 'T' || (f.turn[pid] > 0 || f.holder.held[pid]) && (t.state == 'D' || t.state == 'Z' || t.state == 't')
 		}
 		for pid, t := range tasks {
 			if still(pid) {
+				moving = f.holder.hold(pid) || moving
 				continue
 			}
-			if moving = true; still(t.parent) {
+			if moving = true; still(t.parent) && (!f.holder.held[pid] || f.turn[pid] > 0) {
 				_ = unix.Kill(pid, unix.SIGSTOP)
 				if f.turn[pid] <= 0 {
 					f.turn[pid] = round
@@ -137,7 +140,7 @@ func (f *freezer) stop(ctx context.Context, all mark) error {
 		if time.Now().After(deadline) {
 			return driver.Errorf(driver.ErrUnavailable, "the sandbox's processes did not all stop within %v", freezeWait)
 		}
-		time.Sleep(200 * time.Microsecond)
+		time.Sleep(freezePoll)
 	}
 	return ctx.Err()
 }
@@ -148,5 +151,13 @@ func (f *freezer) thaw(all mark) {
 		if f.turn[pid] >= 0 {
 			_ = unix.Kill(pid, unix.SIGCONT)
 		}
+	}
+	f.holder.release()
+	// Those that were stopped before run for a moment, in the kernel, to stop again.
+	if pids = slices.DeleteFunc(pids, func(pid int) bool { return f.turn[pid] >= 0 }); len(pids) > 0 {
+		settle(func() bool {
+			tasks := all.tasks()
+			return !slices.ContainsFunc(pids, func(pid int) bool { return tasks[pid].state == 'R' || tasks[pid].state == 't' })
+		})
 	}
 }

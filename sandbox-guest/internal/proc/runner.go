@@ -110,7 +110,7 @@ func (r *Runner) reap() {
 			case <-recheck.C:
 			}
 		}
-		if err != nil {
+		if err != nil || status.Stopped() { // a holder's tracees report their stops
 			continue
 		}
 		ended := time.Now()
