@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"maps"
@@ -24,7 +25,7 @@ func (s *Server) newE2B() *e2b.Handler {
 	policy := &s.opts.Policy
 	return e2b.New(s.ctx, e2b.Options{
 		Keys: keys, Templates: slices.Collect(maps.Keys(policy.NamedImages)), Limits: policy.Limits, Upload: s.opts.Limits.Upload,
-		OpenNetwork: policy.OpenNetwork, Egress: s.opts.Egress != nil,
+		OpenNetwork: policy.OpenNetwork, Egress: s.opts.Egress != nil, Secret: s.e2bSecret,
 		Tenant: func(name string) e2b.Sandboxes { return e2bView{&view{tenant: s.tenants[name], via: "e2b"}} },
 		All: func(ctx context.Context) (all []driver.Info, err error) {
 			snap, err := s.survey(ctx)
@@ -36,6 +37,20 @@ func (s *Server) newE2B() *e2b.Handler {
 			return all, err
 		},
 	})
+}
+
+// e2bSecret returns the store's, which the first daemon to need one makes.
+func (s *Server) e2bSecret(ctx context.Context) (string, error) {
+	secrets, key := newTable[string](s, s.opts.Store, "secrets"), digest("e2b")
+	for {
+		found, err := secrets.get(ctx, key)
+		if err != nil || found.text != nil {
+			return found.value, err
+		}
+		if _, _, err := secrets.swap(ctx, key, found, new(rand.Text())); err != nil {
+			return "", err
+		}
+	}
 }
 
 // besideE2B passes to next the requests that are not in E2B's protocol.

@@ -38,9 +38,9 @@ func (t tenant) newID() string { return prefixOf(t.name) + strings.ToLower(rand.
 func (h *Handler) owner(id string) tenant { return h.tenants[id[:min(len(id), prefixSize)]] }
 
 // accessToken opens one sandbox, for as long as the key that it came from is valid.
-func accessToken(key, id string) string {
-	mac := hmac.New(sha256.New, []byte(key))
-	mac.Write([]byte("e2b access token\x00" + id))
+func accessToken(secret, key, id string) string {
+	mac := hmac.New(sha256.New, []byte(secret))
+	mac.Write([]byte(key + "\x00" + id))
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
@@ -53,6 +53,13 @@ func same(a, b string) bool {
 func unauthorized(text string) error { return driver.Errorf(httpapi.ErrUnauthorized, "%s", text) }
 
 func (c *call) authenticate() error {
+	if c.secret.Load() == nil {
+		secret, err := c.opts.Secret(c.ctx)
+		if err != nil {
+			return err
+		}
+		c.secret.Store(&secret)
+	}
 	if c.kind == control {
 		return c.checkKey()
 	}
@@ -84,7 +91,7 @@ func (c *call) checkKey() error {
 // claim makes the call one to that sandbox, if one of its access tokens fits.
 func (c *call) claim(id string, fits func(token string) bool) bool {
 	t := c.owner(id)
-	if !slices.ContainsFunc(t.keys, func(key string) bool { return fits(accessToken(key, id)) }) {
+	if !slices.ContainsFunc(t.keys, func(key string) bool { return fits(accessToken(*c.secret.Load(), key, id)) }) {
 		return false
 	}
 	c.id, c.tenant = id, t
@@ -171,8 +178,9 @@ const defaultUser, defaultHome = "user", "/home/user"
 // become makes the call act as the user whom it names, in that user's home.
 func (c *call) become(sb *sandbox.Sandbox) error {
 	name, _, _ := c.r.BasicAuth()
-	if c.kind == signed {
-		name = c.query.Get("username") // the one that a signature covers
+	// A signature covers only the query's.
+	if inQuery := c.query.Get("username"); inQuery != "" || c.r.Header.Get(headerToken) == "" {
+		name = inQuery
 	}
 	if c.sb, c.home = sb, sb.Workspace(); cmp.Or(name, defaultUser) == defaultUser || name == sb.Info().User {
 		return nil

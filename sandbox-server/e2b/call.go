@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -50,6 +51,9 @@ func (c *call) run(admit Admit) (err error) {
 	if c.sandboxes, c.body, err = admit(c.tenant.name, c.id, c.streamed); err != nil {
 		return err
 	}
+	if err := c.checkQuery(); err != nil {
+		return err
+	}
 	if c.kind == control {
 		return c.handle(c)
 	}
@@ -65,6 +69,20 @@ func (c *call) run(admit Admit) (err error) {
 		return err
 	}
 	return c.handle(c)
+}
+
+// checkQuery refuses what no handler would read.
+func (c *call) checkQuery() error {
+	for name, values := range c.query {
+		switch {
+		case c.name == otherRoute: // it is refused as a whole
+		case !slices.Contains(c.params, name):
+			return invalid("bad or unsupported request: unknown parameter %.100q", name)
+		case len(values) > 1 && name != "state":
+			return invalid("bad request: the parameter %s is repeated", name)
+		}
+	}
+	return nil
 }
 
 func (c *call) refuse() error {

@@ -38,6 +38,9 @@ type Sandboxes interface {
 type Options struct {
 	// Keys has each tenant's API keys.
 	Keys map[string][]string
+	// Secret returns random text that is the same for every replica, and after a
+	// restart. With it, an access token tells nothing of a key.
+	Secret func(context.Context) (string, error)
 	// Templates has the names that a Spec's Image can be. Without "base", that
 	// template is the default image.
 	Templates []string
@@ -65,11 +68,13 @@ type Handler struct {
 	mux     *http.ServeMux
 	tenants map[string]tenant // by the prefix of their sandboxes' IDs
 	signers signers
+	secret  atomic.Pointer[string]
 	room    atomic.Pointer[sandbox.Room]
 
 	mu       sync.Mutex
 	streams  map[*call]context.CancelCauseFunc
 	alarms   map[string]*time.Timer
+	changing map[string]chan struct{}
 	watchers map[string]*watcher
 }
 
@@ -78,6 +83,7 @@ func New(ctx context.Context, opts Options) *Handler {
 	h := &Handler{
 		opts: opts, ctx: ctx, mux: http.NewServeMux(), tenants: map[string]tenant{},
 		streams: map[*call]context.CancelCauseFunc{}, alarms: map[string]*time.Timer{}, watchers: map[string]*watcher{},
+		changing: map[string]chan struct{}{},
 	}
 	for name, keys := range opts.Keys {
 		h.tenants[prefixOf(name)] = tenant{name, keys}
@@ -104,15 +110,19 @@ type route struct {
 	handle func(*call) error
 	// streamed marks a request's body that is not held in memory.
 	streamed bool
+	// params are all that its query may have.
+	params []string
 }
 
 const processes, files = "POST /process.Process/", "POST /filesystem.Filesystem/"
 
+var fileParams = []string{"path", "username", "signature", "signature_expiration"}
+
 var routes = map[string]route{
 	"POST /sandboxes":                 {handle: (*call).create},
 	"POST /v2/sandboxes":              {handle: (*call).create},
-	"GET /sandboxes":                  {handle: (*call).list},
-	"GET /v2/sandboxes":               {handle: (*call).list},
+	"GET /sandboxes":                  {handle: (*call).list, params: []string{"metadata"}},
+	"GET /v2/sandboxes":               {handle: (*call).list, params: listParams},
 	"GET /sandboxes/{id}":             {handle: (*call).describe},
 	"DELETE /sandboxes/{id}":          {handle: (*call).kill},
 	"POST /sandboxes/{id}/connect":    {handle: (*call).connect},
@@ -120,11 +130,11 @@ var routes = map[string]route{
 	"POST /sandboxes/{id}/timeout":    {handle: (*call).setTimeout},
 	"POST /sandboxes/{id}/pause":      {handle: (*call).pause},
 	"PUT /sandboxes/{id}/network":     {handle: (*call).setNetwork},
-	"GET /sandboxes/{id}/metrics":     {handle: (*call).metrics},
+	"GET /sandboxes/{id}/metrics":     {handle: (*call).metrics, params: []string{"start", "end"}},
 
 	healthRoute:   {kind: inside, handle: (*call).health},
-	"GET /files":  {kind: signed, handle: (*call).download},
-	"POST /files": {kind: signed, handle: (*call).upload, streamed: true},
+	"GET /files":  {kind: signed, handle: (*call).download, params: fileParams},
+	"POST /files": {kind: signed, handle: (*call).upload, streamed: true, params: fileParams},
 
 	processes + "Start":       serverStream((*call).start),
 	processes + "Connect":     serverStream((*call).attach),
@@ -148,6 +158,7 @@ var routes = map[string]route{
 
 const (
 	healthRoute = "GET /health"
+	otherRoute  = "other"
 
 	headerKey     = "X-Api-Key" //nolint:gosec // a header's name
 	headerSandbox = "E2b-Sandbox-Id"
@@ -163,7 +174,7 @@ func (h *Handler) Route(r *http.Request) string {
 	// A gateway may add an API key of its own to the daemon's other routes.
 	ours := r.Header.Get(httpapi.HeaderToken) != "" || strings.HasPrefix(r.URL.Path, "/v1/") || strings.HasPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if r.Header.Get(headerSandbox) != "" || r.Header.Get(headerKey) != "" && !ours {
-		return "other"
+		return otherRoute
 	}
 	return ""
 }

@@ -30,7 +30,7 @@ func TestWhatIsStoredStaysReadable(t *testing.T) {
 	assert.Equal(t, record{1, "base", map[string]string{"a": "b"}, 60, true, true}, b.record)
 	assert.Equal(t, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), b.end())
 	assert.Equal(t, "i37a8eec1ce19", prefixOf("default"))
-	assert.Equal(t, "f5fe7785525fad93f2f9cb00190fe22ea9753c071ec9cdc65112162ce646145e", accessToken("key", "id"))
+	assert.Equal(t, "c5d53923d2ef31d417ecc3a8b715876df8beef399339a9dcc81711422ed3dc56", accessToken("secret", "key", "id"))
 
 	_, ours = boxOf(sandbox.Info{Labels: map[string]string{"e2b": `{"format":2}`}})
 	assert.False(t, ours)

@@ -52,6 +52,39 @@ func (b box) state() string {
 	return "paused"
 }
 
+// change is lookup for a caller who will move the sandbox's deadline or state,
+// and keeps others out until done is called, also after a failure. A deadline that
+// was set during a pause would end the paused sandbox. Replicas have no pauses.
+func (h *Handler) change(ctx context.Context, all Sandboxes, id string) (b box, done func(), err error) {
+	mine := make(chan struct{})
+	for {
+		h.mu.Lock()
+		other := h.changing[id]
+		if other == nil {
+			h.changing[id] = mine
+		}
+		h.mu.Unlock()
+		if other == nil {
+			break
+		}
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return b, func() {}, ctx.Err()
+		}
+	}
+	if b, err = peek(ctx, all, id); err == nil && b.due() {
+		err = h.freeze(ctx, all, id)
+		b.State, b.Expires = sandbox.StatePaused, time.Time{}
+	}
+	return b, func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.changing, id)
+		close(mine)
+	}, err
+}
+
 func (c *call) extend(b box, timeout time.Duration) error {
 	now := time.Now()
 	err := c.sandboxes.SetDeadline(c.ctx, b.Name, now.Add(b.life(timeout)))
@@ -66,7 +99,8 @@ func (c *call) setTimeout() error {
 	if err := c.decode(&req); err != nil {
 		return err
 	}
-	b, err := c.find()
+	b, done, err := c.change(c.ctx, c.sandboxes, c.id)
+	defer done()
 	timeout, timeoutErr := req.duration()
 	switch err = cmp.Or(timeoutErr, err); {
 	case err != nil:
@@ -87,7 +121,8 @@ func (c *call) connect() error {
 	if err := c.decode(&req); err != nil {
 		return err
 	}
-	b, err := c.find()
+	b, done, err := c.change(c.ctx, c.sandboxes, c.id)
+	defer done()
 	timeout, timeoutErr := req.duration()
 	if err = cmp.Or(timeoutErr, keepsMemory(req.Memory), err); err != nil {
 		return err
@@ -123,7 +158,8 @@ func (c *call) pause() error {
 	var req struct {
 		Memory *bool `json:"memory"`
 	}
-	b, err := c.find()
+	b, done, err := c.change(c.ctx, c.sandboxes, c.id)
+	defer done()
 	if err = cmp.Or(c.decode(&req), err); err != nil {
 		return err
 	} else if err := keepsMemory(req.Memory); err != nil {

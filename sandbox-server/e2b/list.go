@@ -13,6 +13,8 @@ import (
 
 const maxPage = 100
 
+var listParams = []string{"metadata", "state", "template", "startedAfter", "order", "limit", "nextToken"}
+
 // A filter is the query of a listing.
 type filter struct {
 	metadata   map[string]string
@@ -46,8 +48,6 @@ func parseFilter(query url.Values) (f filter, err error) {
 			f.limit, ok = min(f.limit, maxPage), f.limit > 0
 		case "nextToken":
 			f.cursor, ok = value, value == "" || strings.Index(value, "-") == stampSize
-		default:
-			return f, unsupported("sandboxd cannot list by %.100q", name)
 		}
 		if err != nil || !ok {
 			return f, invalid("bad %s %.100q", name, value)
@@ -60,9 +60,12 @@ func parseFilter(query url.Values) (f filter, err error) {
 func parseMetadata(text string) (map[string]string, error) {
 	pairs, err := url.ParseQuery(text)
 	metadata := map[string]string{}
-	for key := range pairs {
+	for key, values := range pairs {
+		if len(values) > 1 {
+			return nil, invalid("a key is repeated")
+		}
 		name, nameErr := url.PathUnescape(key)
-		value, valueErr := url.PathUnescape(pairs.Get(key))
+		value, valueErr := url.PathUnescape(values[0])
 		metadata[name], err = value, cmp.Or(err, nameErr, valueErr)
 	}
 	return metadata, err

@@ -122,6 +122,9 @@ func (c *call) running() ([]sandbox.ProcessInfo, error) {
 }
 
 func (c *call) process(s selection) (sandbox.ProcessInfo, error) {
+	if s.Process.PID != 0 && s.Process.Tag != "" {
+		return sandbox.ProcessInfo{}, invalid("a process is selected by its pid or its tag, not both")
+	}
 	list, err := c.running()
 	for _, p := range list {
 		if p.PID == int(s.Process.PID) || p.Name != "" && p.Name == s.Process.Tag {
@@ -212,8 +215,11 @@ func (c *call) sendSignal(req struct {
 
 func (c *call) resize(req struct {
 	selection
-	PTY terminal `json:"pty"`
+	PTY *terminal `json:"pty"`
 }) (object, error) {
+	if req.PTY == nil {
+		return nil, invalid("an update needs a terminal's size")
+	}
 	size, err := req.PTY.size()
 	if err != nil {
 		return nil, err
@@ -230,6 +236,9 @@ type input struct {
 
 // feed writes under one name for all clients, so that none fences another out.
 func (c *call) feed(s selection, in input, last bool) (object, error) {
+	if in.Input.Stdin != nil && in.Input.PTY != nil {
+		return nil, invalid("input is for stdin or for a terminal, not both")
+	}
 	p, err := c.process(s)
 	if err == nil {
 		req := driver.InputRequest{Process: p.ID, Writer: "e2b", Close: last}
@@ -251,8 +260,10 @@ func (c *call) sendInput(req struct {
 func (c *call) closeStdin(req selection) (object, error) { return c.feed(req, input{}, true) }
 
 func (c *call) streamInput() error {
+	cancel, err := c.bound()
+	defer cancel()
 	var target *selection
-	for err := c.expect(typeStream); ; {
+	for err = cmp.Or(c.expect(typeStream), err); ; {
 		var event struct {
 			Start     *selection `json:"start"`
 			Data      *input     `json:"data"`

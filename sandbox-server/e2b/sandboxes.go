@@ -51,16 +51,22 @@ func boxOf(info sandbox.Info) (b box, ours bool) {
 	return b, json.Unmarshal([]byte(info.Labels[recordLabel]), &b.record) == nil && b.Format == recordFormat
 }
 
-// lookup returns a sandbox as it is now, having paused it if that is due.
-func (h *Handler) lookup(ctx context.Context, all Sandboxes, id string) (box, error) {
+func peek(ctx context.Context, all Sandboxes, id string) (box, error) {
 	info, err := all.Info(ctx, id)
 	b, ours := boxOf(info)
-	switch {
-	case errors.Is(err, fs.ErrNotExist), err == nil && (!ours || b.over()):
+	if errors.Is(err, fs.ErrNotExist) || err == nil && (!ours || b.over()) {
 		return b, driver.Errorf(fs.ErrNotExist, "sandbox %.100q was not found", id)
-	case err == nil && b.due():
-		b.State, b.Expires, err = sandbox.StatePaused, time.Time{}, h.freeze(ctx, all, id)
 	}
+	return b, err
+}
+
+// lookup returns a sandbox as it is now, having paused it if that is due.
+func (h *Handler) lookup(ctx context.Context, all Sandboxes, id string) (box, error) {
+	if b, err := peek(ctx, all, id); err != nil || !b.due() {
+		return b, err
+	}
+	b, done, err := h.change(ctx, all, id)
+	done()
 	return b, err
 }
 
@@ -73,7 +79,11 @@ func (c *call) enter() (sb *sandbox.Sandbox, err error) {
 		if !b.AutoResume || c.name == healthRoute {
 			return nil, errGone
 		}
-		err = c.wake(b, max(time.Duration(b.Timeout)*time.Second, defaultTimeout))
+		b, done, changeErr := c.change(c.ctx, c.sandboxes, c.id)
+		if err = changeErr; err == nil && !b.running() {
+			err = c.wake(b, max(time.Duration(b.Timeout)*time.Second, defaultTimeout))
+		}
+		done()
 	}
 	if err == nil {
 		sb, err = c.sandboxes.Open(c.ctx, c.id)
@@ -132,7 +142,7 @@ type createRequest struct {
 		Enabled bool `json:"enabled"`
 	} `json:"autoResume"`
 	// Secure asks for an access token, which every sandbox has.
-	Secure  bool    `json:"secure"`
+	Secure  *bool   `json:"secure"`
 	MCP     lacking `json:"mcp"`
 	IAM     lacking `json:"iam"`
 	Volumes lacking `json:"volumeMounts"`
@@ -152,6 +162,7 @@ func (c *call) create() error {
 	}
 	egress, networkErr := c.chooseNetwork(&spec, req.Internet, req.Network)
 	if err = cmp.Or(err, req.MCP.refuse("the MCP gateway"), req.IAM.refuse("workload identity (iam)"), req.Volumes.refuse("E2B's volumes"),
+		lacking(req.Secure != nil && !*req.Secure).refuse("sandboxes without an access token (secure: false)"),
 		keepsMemory(req.AutoPauseMemory), networkErr); err != nil {
 		return err
 	}
@@ -184,12 +195,12 @@ func (c *call) create() error {
 func (c *call) grant(status int, b box) error {
 	return c.json(status, object{
 		"sandboxID": b.Name, "templateID": b.Template, "alias": b.Template, "clientID": clientID,
-		"envdVersion": envdVersion, "envdAccessToken": accessToken(c.key, b.Name),
+		"envdVersion": envdVersion, "envdAccessToken": accessToken(*c.secret.Load(), c.key, b.Name),
 	})
 }
 
 func (c *call) kill() error {
-	b, err := c.find()
+	b, err := peek(c.ctx, c.sandboxes, c.id) // a pause that is due may fail
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"bytes"
 	"cmp"
 	"compress/gzip"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/sandseam/sandseam/sandbox"
@@ -20,6 +22,8 @@ const (
 	typeBytes   = "application/octet-stream"
 	maxMetadata = 4096
 	maxParts    = 100_000
+	// smallUpload is read before the sandbox is called, so that it travels with the call.
+	smallUpload = 32 << 10
 )
 
 // A download begins its reply at the first byte, so that an earlier failure has a status.
@@ -81,7 +85,14 @@ func (c *call) upload() error {
 		}
 		name = c.path(name)
 		written = append(written, object{"path": name, "name": path.Base(name), "type": "file", "metadata": attrs.Values})
-		return c.sb.WriteWithAttributes(c.ctx, name, filling{content}, 0, attrs)
+		if content = (filling{content}); c.r.ContentLength >= 0 && c.r.ContentLength <= smallUpload && body == c.body {
+			data := bytes.NewBuffer(make([]byte, 0, c.r.ContentLength+bytes.MinRead))
+			if _, err := data.ReadFrom(content); err != nil {
+				return err
+			}
+			content = bytes.NewReader(data.Bytes())
+		}
+		return c.sb.WriteWithAttributes(c.ctx, name, content, 0, attrs)
 	}
 	switch media, params, _ := mime.ParseMediaType(c.r.Header.Get("Content-Type")); media {
 	case typeBytes:
@@ -110,6 +121,8 @@ func eachFile(parts *multipart.Reader, name string, write func(string, io.Reader
 			return badBody(err)
 		case part.FormName() != "file":
 			return invalid(`each part of an upload must be named "file"`)
+		case !slices.Contains([]string{"", "binary", "8bit", "7bit"}, strings.ToLower(part.Header.Get("Content-Transfer-Encoding"))):
+			return driver.Errorf(errMediaType, "a part of an upload cannot have a Content-Transfer-Encoding")
 		case count > 0 && name != "" || count >= maxParts:
 			return invalid("an upload has one part if it has a path, and otherwise at most %d", maxParts)
 		}
@@ -123,10 +136,10 @@ func eachFile(parts *multipart.Reader, name string, write func(string, io.Reader
 
 func metadataOf(header http.Header) (sandbox.Attributes, error) {
 	attrs, size := sandbox.Attributes{Namespace: namespace, Values: map[string]string{}}, 0
-	for name := range header {
+	for name, values := range header {
 		if key, ok := strings.CutPrefix(strings.ToLower(name), "x-metadata-"); ok {
-			attrs.Values[key] = header.Get(name)
-			if size += len(key) + len(header.Get(name)); key == "" || size > maxMetadata {
+			attrs.Values[key] = strings.Join(values, ", ") // as HTTP reads a repeated header
+			if size += len(key) + len(attrs.Values[key]); key == "" || size > maxMetadata {
 				return attrs, invalid("a file's metadata has keys that are not empty, and at most %d bytes", maxMetadata)
 			}
 		}

@@ -130,5 +130,19 @@ export default function () {
     await git.createBranch('/tmp/copy', 'side')
     assert.deepEqual(await git.branches('/tmp/copy'), { branches: ['main', 'side'], currentBranch: 'side' })
     assert.equal(await files.read('/tmp/copy/a'), '1')
+    await git.checkoutBranch('/tmp/copy', 'main')
+    await git.deleteBranch('/tmp/copy', 'side')
+    assert.deepEqual(await git.branches('/tmp/copy'), { branches: ['main'], currentBranch: 'main' })
+    assert.equal(await git.remoteGet('/tmp/copy', 'origin'), '/tmp/origin')
+    for (const undo of [() => git.restore('/tmp/copy', { paths: ['a'] }), () => git.reset('/tmp/copy', { mode: 'hard' })]) {
+      await files.write('/tmp/copy/a', '2')
+      await undo()
+      assert.equal(await files.read('/tmp/copy/a'), '1')
+    }
+    const local = { scope: 'local', path: '/tmp/copy' }
+    await git.setConfig('a.b', 'c d', local)
+    assert.equal(await git.getConfig('a.b', local), 'c d')
+    await git.dangerouslyAuthenticate({ username: 'me', password: 'canary', host: 'git.invalid' })
+    assert.match(await sh(await shared(), 'echo url=https://git.invalid | git credential fill'), /username=me\npassword=canary/)
   })
 }

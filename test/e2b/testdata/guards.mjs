@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { it } from 'node:test'
 import { gzipSync } from 'node:zlib'
 import { AuthenticationError, Sandbox, SandboxNotFoundError } from 'e2b'
-import { envelope, inside, key, list, otherKey, rpc, shared, url } from './rig.mjs'
+import { docker, envelope, inside, key, list, otherKey, rpc, shared, url } from './rig.mjs'
 
 // failure returns a reply's status, once its body has proved to be the protocol's error.
 async function failure(path, init) {
@@ -43,12 +43,14 @@ export default function () {
     for (const body of ['{', '[]', '{} {}', '{"timeout":-1}', '{"timeout":1e30}', '{"unknown":1}', '{"envVars":{"=":""}}', Buffer.from('{"templateID":"\xff"}', 'latin1')]) {
       assert.equal(await failure('/v2/sandboxes', { method: 'POST', headers, body }), 400, String(body))
     }
-    for (const query of ['limit=0', 'state=gone', 'nextToken=x', 'metadata=%25', 'startedAfter=x', '%']) {
+    for (const query of ['limit=0', 'state=gone', 'nextToken=x', 'metadata=%25', 'startedAfter=x', '%', 'unknown=1', 'template=a&template=b', 'metadata=a%3D1%26a%3D2']) {
       assert.equal(await failure('/v2/sandboxes?' + query, { headers }), 400, query)
     }
     assert.equal(await failure(`/sandboxes/${sandboxId}/timeout`, { method: 'POST', headers }), 400)
     assert.equal(await failure('/sandboxes/Not%00A%2FName', { headers }), 404)
-    assert.equal(await failure('/templates', { headers }), 501)
+    assert.equal(await failure('/templates?any=1', { headers }), 501)
+    assert.equal(await failure('/sandboxes', { method: 'POST', headers, body: '{"secure":false}' }), 501)
+    for (const path of ['/sandboxes?state=paused', `/sandboxes/${sandboxId}/metrics?step=1`]) assert.equal(await failure(path, { headers }), 400, path)
     assert.equal(await failure('/v2/sandboxes'), 401)
   })
 
@@ -66,6 +68,9 @@ export default function () {
       ['process.Process/SendInput', { input: { stdin: '!' } }],
       ['process.Process/SendSignal', { process: { pid: -1 }, signal: 9 }],
       ['process.Process/SendSignal', { process: { pid: 1 } }],
+      ['process.Process/SendInput', { process: { pid: 1 }, input: { stdin: 'YQ', pty: 'YQ' } }],
+      ['process.Process/CloseStdin', { process: { pid: 1, tag: 'a' } }],
+      ['process.Process/Update', { process: { pid: 1 } }],
       ['filesystem.Filesystem/Stat', '{"path":'],
       ['filesystem.Filesystem/Stat', { path: 'a\0' }],
       ['filesystem.Filesystem/Remove', {}],
@@ -74,6 +79,8 @@ export default function () {
       assert.equal((await rpc(sb, method, body)).code, 'invalid_argument', method)
     }
     assert.equal((await rpc(sb, 'process.Process/SendSignal', { process: { pid: '1' }, signal: 9 })).code, 'not_found')
+    assert.equal(await failure('/files?path=a&offset=1', { headers: inside(sb) }), 400)
+    assert.equal(await failure('/files?path=a', { headers: { ...inside(sb), Authorization: 'Basic ' + btoa('stranger:') } }), docker ? 401 : 501)
     assert.equal(await failure('/envs', { headers: inside(sb) }), 501)
     assert.equal(await failure('/health', { headers: { ...inside(sb), 'E2b-Sandbox-Port': '3000' } }), 501)
   })
@@ -91,6 +98,7 @@ export default function () {
       [400, gzip, gzipSync('after').subarray(0, -4)],
       [413, gzip, Buffer.concat(Array(65).fill(gzipSync(Buffer.alloc(1 << 20))))],
       [400, form, ''],
+      [415, form, '--b\r\nContent-Disposition: form-data; name="file"\r\nContent-Transfer-Encoding: base64\r\n\r\nYQ==\r\n--b--\r\n'],
       [400, form, '--b\r\nContent-Disposition: form-data; name="file"\r\n\r\ncut short'],
       [400, { ...bytes, 'X-Metadata-a': 'x'.repeat(5000) }, 'x'],
     ]) {
