@@ -74,8 +74,8 @@ func (b *bench) claim(ctx context.Context, name string, rounds int, n *native) e
 	if err != nil {
 		return err
 	}
-	// obtain times a way to a sandbox, and then the commands.
-	obtain := func(get func(context.Context) (*sandbox.Sandbox, error), commands int) job {
+	// obtain times a way to a sandbox, and then perhaps a command.
+	obtain := func(get func(context.Context) (*sandbox.Sandbox, error), command bool) job {
 		return whenFull(func() error { return warm.Wait(ctx) }, func() (time.Duration, error) {
 			start := time.Now()
 			sb, err := get(ctx)
@@ -83,15 +83,15 @@ func (b *bench) claim(ctx context.Context, name string, rounds int, n *native) e
 				return 0, err
 			}
 			defer sb.Close()
-			for ; commands > 0 && err == nil; commands-- {
+			if command {
 				err = run(ctx, sb, sandbox.Cmd{Args: []string{"true"}})
 			}
 			return since(start, err)
 		})
 	}
 	err = b.measure(
-		row{name, rounds, obtain(warm.Claim, 0), []baseline{{"Create", obtain(cold, 0), claimSpeedup}}},
-		row{name + firstCommand, rounds, obtain(warm.Claim, 1), []baseline{{"Create", obtain(cold, 1), claimSpeedup}}},
+		row{name, rounds, obtain(warm.Claim, false), []baseline{{"Create", obtain(cold, false), claimSpeedup}}},
+		row{name + firstCommand, rounds, obtain(warm.Claim, true), []baseline{{"Create", obtain(cold, true), claimSpeedup}}},
 	)
 	return errors.Join(err, warm.Close())
 }
