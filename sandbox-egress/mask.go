@@ -79,18 +79,24 @@ func fold(dst, src []byte) []byte {
 // mayHold spares compressed data the search: it has no run of ASCII that is long
 // enough. A filter on the secret's own bytes would tell them by the time it takes.
 func (m *masks) mayHold(data []byte) bool {
-	if !m.ascii {
+	if !m.ascii || m.shortest < 8 {
 		return true
 	}
-	for start := 0; start+m.shortest <= len(data); {
-		i := start + m.shortest - 1
-		for i >= start && data[i] < utf8.RuneSelf {
-			i--
+	// Such a run holds one of these words whole.
+	for i := 0; i+8 <= len(data); i += m.shortest - 7 {
+		if binary.LittleEndian.Uint64(data[i:])&0x8080808080808080 != 0 {
+			continue
 		}
-		if i < start {
+		start, end := i, i+8
+		for start > 0 && data[start-1] < utf8.RuneSelf {
+			start--
+		}
+		for end < len(data) && end-start < m.shortest && data[end] < utf8.RuneSelf {
+			end++
+		}
+		if end-start >= m.shortest {
 			return true
 		}
-		start = i + 1
 	}
 	return false
 }

@@ -155,6 +155,11 @@ func TestSpellings(t *testing.T) {
 			assert.True(t, around+strings.Repeat("*", len(text))+around == m.text(around+text+around), text)
 		}
 	}
+	alone := newMasks(canary)
+	for n := range 2 * len(canary) {
+		before := strings.Repeat("\xff", n)
+		assert.Equal(t, before+strings.Repeat("*", len(canary)), alone.text(before+canary), "at any offset in binary data")
+	}
 	h := http.Header{"Short-One": {"1"}, "Other": {"SHORT-ONE"}}
 	m.header(h)
 	assert.Equal(t, http.Header{"Other": {"*********"}}, h)
