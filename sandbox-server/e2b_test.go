@@ -1,16 +1,19 @@
 package server
 
 import (
+	"context"
 	"encoding/json"
+	"log/slog"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/mock"
 )
 
@@ -42,20 +45,53 @@ func TestE2BTokensTakeMoreThanTheKey(t *testing.T) {
 	}
 }
 
-func TestAPausedE2BSandboxNeverHasADeadline(t *testing.T) {
-	r := newRig(t, Options{Store: DirStore(t.TempDir())})
-	_, made := r.postE2B("/sandboxes", "")
-	path := "/sandboxes/" + made.SandboxID
-	for range 10 {
-		var calls sync.WaitGroup
-		for _, verb := range []string{"/timeout", "/pause", "/connect", "/timeout"} {
-			calls.Go(func() { r.postE2B(path+verb, map[bool]string{true: `{"timeout":600}`}[verb != "/pause"]) })
+// slowPauses is a backend whose Pause first calls a function.
+type slowPauses struct {
+	driver.Provider
+	before func()
+}
+
+type slowPause struct {
+	driver.Sandbox
+	before func()
+}
+
+func (p slowPauses) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
+	sb, err := p.Provider.Create(ctx, spec)
+	return slowPause{sb, p.before}, err
+}
+
+func (s slowPause) Pause(ctx context.Context) error {
+	s.before()
+	return s.Sandbox.Pause(ctx)
+}
+
+// Otherwise it would be paused and have a deadline, which would destroy it.
+func TestAnE2BConnectWaitsForAPause(t *testing.T) {
+	r, id, connected := &rig{}, "", make(chan struct{})
+	backend := slowPauses{mock.New(t).Provider().Driver(), func() {
+		go func() {
+			defer close(connected)
+			r.postE2B("/sandboxes/"+id+"/connect", "")
+		}()
+		select {
+		case <-connected:
+		case <-time.After(100 * time.Millisecond):
 		}
-		calls.Wait()
-		info, err := e2bView{&view{tenant: r.server.tenants["alice"]}}.Info(t.Context(), made.SandboxID)
-		require.NoError(t, err)
-		require.Equal(t, info.State == sandbox.StatePaused, info.Expires.IsZero(), "%s until %v", info.State, info.Expires)
-		status, _ := r.postE2B(path+"/connect", "")
-		require.Less(t, status, 300)
-	}
+	}}
+	var err error
+	r.server, err = New(t.Context(), sandbox.NewProvider(backend), Options{
+		Tenants: []Tenant{{Name: "alice", Tokens: []string{aliceToken}}}, Log: slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	defer r.server.Close()
+	_, made := r.postE2B("/sandboxes", "")
+	id = made.SandboxID
+	status, _ := r.postE2B("/sandboxes/"+id+"/pause", "")
+	require.Equal(t, 204, status)
+	<-connected
+	info, err := e2bView{&view{tenant: r.server.tenants["alice"]}}.Info(t.Context(), id)
+	require.NoError(t, err)
+	assert.Equal(t, sandbox.StateRunning, info.State)
+	assert.False(t, info.Expires.IsZero())
 }
