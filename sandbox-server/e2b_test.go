@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/http/httptest"
-	"strings"
 	"testing"
 	"time"
 
@@ -19,8 +18,8 @@ import (
 
 type e2bGrant struct{ SandboxID, EnvdAccessToken string }
 
-func (r *rig) postE2B(path, body string) (status int, grant e2bGrant) {
-	w, req := httptest.NewRecorder(), httptest.NewRequest("POST", path, strings.NewReader(body))
+func (r *rig) postE2B(path string) (status int, grant e2bGrant) {
+	w, req := httptest.NewRecorder(), httptest.NewRequest("POST", path, nil)
 	req.Header.Set("X-Api-Key", aliceToken)
 	r.server.ServeHTTP(w, req)
 	_ = json.Unmarshal(w.Body.Bytes(), &grant) // some replies have no body
@@ -31,7 +30,7 @@ func (r *rig) postE2B(path, body string) (status int, grant e2bGrant) {
 func TestE2BTokensTakeMoreThanTheKey(t *testing.T) {
 	m, store := mock.New(t), newMemoryStore()
 	r := rigOver(t, m, Options{Store: store})
-	status, made := r.postE2B("/sandboxes", "")
+	status, made := r.postE2B("/sandboxes")
 	require.Equal(t, 201, status)
 	for _, fresh := range []bool{false, true} {
 		require.NoError(t, r.server.Close())
@@ -39,7 +38,7 @@ func TestE2BTokensTakeMoreThanTheKey(t *testing.T) {
 			delete(store.kinds, "secrets-"+digest(r.server.opts.Realm))
 		}
 		r = rigOver(t, m, Options{Store: store})
-		_, again := r.postE2B("/sandboxes/"+made.SandboxID+"/connect", "")
+		_, again := r.postE2B("/sandboxes/"+made.SandboxID+"/connect")
 		require.Equal(t, made.SandboxID, again.SandboxID)
 		assert.Equal(t, fresh, again.EnvdAccessToken != made.EnvdAccessToken)
 	}
@@ -72,7 +71,7 @@ func TestAnE2BConnectWaitsForAPause(t *testing.T) {
 	backend := slowPauses{mock.New(t).Provider().Driver(), func() {
 		go func() {
 			defer close(connected)
-			r.postE2B("/sandboxes/"+id+"/connect", "")
+			r.postE2B("/sandboxes/"+id+"/connect")
 		}()
 		select {
 		case <-connected:
@@ -85,9 +84,9 @@ func TestAnE2BConnectWaitsForAPause(t *testing.T) {
 	})
 	require.NoError(t, err)
 	defer r.server.Close()
-	_, made := r.postE2B("/sandboxes", "")
+	_, made := r.postE2B("/sandboxes")
 	id = made.SandboxID
-	status, _ := r.postE2B("/sandboxes/"+id+"/pause", "")
+	status, _ := r.postE2B("/sandboxes/"+id+"/pause")
 	require.Equal(t, 204, status)
 	<-connected
 	info, err := e2bView{&view{tenant: r.server.tenants["alice"]}}.Info(t.Context(), id)
