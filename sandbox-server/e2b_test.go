@@ -38,7 +38,7 @@ func TestE2BTokensTakeMoreThanTheKey(t *testing.T) {
 			delete(store.kinds, "secrets-"+digest(r.server.opts.Realm))
 		}
 		r = rigOver(t, m, Options{Store: store})
-		_, again := r.postE2B("/sandboxes/"+made.SandboxID+"/connect")
+		_, again := r.postE2B("/sandboxes/" + made.SandboxID + "/connect")
 		require.Equal(t, made.SandboxID, again.SandboxID)
 		assert.Equal(t, fresh, again.EnvdAccessToken != made.EnvdAccessToken)
 	}
@@ -71,7 +71,7 @@ func TestAnE2BConnectWaitsForAPause(t *testing.T) {
 	backend := slowPauses{mock.New(t).Provider().Driver(), func() {
 		go func() {
 			defer close(connected)
-			r.postE2B("/sandboxes/"+id+"/connect")
+			r.postE2B("/sandboxes/" + id + "/connect")
 		}()
 		select {
 		case <-connected:
@@ -86,7 +86,7 @@ func TestAnE2BConnectWaitsForAPause(t *testing.T) {
 	defer r.server.Close()
 	_, made := r.postE2B("/sandboxes")
 	id = made.SandboxID
-	status, _ := r.postE2B("/sandboxes/"+id+"/pause")
+	status, _ := r.postE2B("/sandboxes/" + id + "/pause")
 	require.Equal(t, 204, status)
 	<-connected
 	info, err := e2bView{&view{tenant: r.server.tenants["alice"]}}.Info(t.Context(), id)
