@@ -1,5 +1,5 @@
 # The guest is built with exactly this toolchain, so that anyone can reproduce it.
-GUEST_GO := go1.26.8
+GUEST_GO := go1.27.5
 LINT_VERSION := v2.16.0
 VERSION ?= $(shell git describe --tags --match 'v*' --always --dirty 2>/dev/null || echo devel)
 
@@ -93,8 +93,9 @@ test-wasm:
 bench: build sandboxd
 	go run ./bench $(BENCH)
 
-# Nothing of the builder's own settings may reach the guest.
-GUEST_ENV := GOTOOLCHAIN=$(GUEST_GO) GOWORK=off GOFLAGS= GOEXPERIMENT= GOFIPS140=off CGO_ENABLED=0
+# Nothing of the builder's own settings may reach the guest. It reads one small record, for which
+# the JSON v2 engine would add 500 kB and take it past its size limit.
+GUEST_ENV := GOTOOLCHAIN=$(GUEST_GO) GOWORK=off GOFLAGS= GOEXPERIMENT=nojsonv2 GOFIPS140=off CGO_ENABLED=0
 GUEST_ARCHS := amd64 arm64
 
 # guest-dev leaves the programs in .scratch/guest, for SANDSEAM_GUEST_DIR.

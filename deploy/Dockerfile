@@ -2,7 +2,7 @@
 #
 #   docker build -f deploy/Dockerfile -t sandboxd .
 
-ARG BUILD_IMAGE=docker.io/library/golang:1.26-trixie
+ARG BUILD_IMAGE=docker.io/library/golang:1.27-trixie
 ARG RUNTIME_IMAGE=docker.io/library/debian:trixie-slim
 
 FROM ${BUILD_IMAGE} AS build

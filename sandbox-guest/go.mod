@@ -1,6 +1,6 @@
 module github.com/sandseam/sandseam/sandbox-guest
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/bmatcuk/doublestar/v4 v4.10.9
@@ -11,6 +11,6 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require go.yaml.in/yaml/v3 v3.0.5 // indirect
+require go.yaml.in/yaml/v3 v3.0.6 // indirect
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox

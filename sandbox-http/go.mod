@@ -1,6 +1,6 @@
 module github.com/sandseam/sandseam/sandbox-http
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/coder/websocket v1.8.17
@@ -11,7 +11,7 @@ require (
 
 require (
 	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
 )
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox

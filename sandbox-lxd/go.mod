@@ -1,6 +1,6 @@
 module github.com/sandseam/sandseam/sandbox-lxd
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/coder/websocket v1.8.17
@@ -8,6 +8,6 @@ require (
 	github.com/stretchr/testify v1.12.1
 )
 
-require go.yaml.in/yaml/v3 v3.0.5 // indirect
+require go.yaml.in/yaml/v3 v3.0.6 // indirect
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox

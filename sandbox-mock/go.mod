@@ -1,6 +1,6 @@
 module github.com/sandseam/sandseam/sandbox-mock
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
@@ -9,6 +9,6 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require go.yaml.in/yaml/v3 v3.0.5 // indirect
+require go.yaml.in/yaml/v3 v3.0.6 // indirect
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox

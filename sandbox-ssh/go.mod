@@ -1,6 +1,6 @@
 module github.com/sandseam/sandseam/sandbox-ssh
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
@@ -11,7 +11,7 @@ require (
 )
 
 require (
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/sys v0.51.0 // indirect
 )
 

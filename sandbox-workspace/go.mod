@@ -1,6 +1,6 @@
 module github.com/sandseam/sandseam/sandbox-workspace
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/agnivade/levenshtein v1.2.2
@@ -18,8 +18,8 @@ require (
 )
 
 require (
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
-	golang.org/x/sys v0.49.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
+	golang.org/x/sys v0.51.0 // indirect
 )
 
 replace github.com/sandseam/sandseam/sandbox => ../sandbox
