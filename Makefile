@@ -86,7 +86,7 @@ cross:
 	GOOS=js GOARCH=wasm go build ./sandbox ./sandbox/mock ./sandbox-http
 	GOOS=wasip1 GOARCH=wasm go build ./sandbox ./sandbox/mock ./sandbox-http
 
-# This needs Node.js.
+# This needs Node.js 26.
 test-wasm:
 	env -i HOME="$$HOME" PATH="$$PATH:$$(go env GOROOT)/lib/wasm" GOOS=js GOARCH=wasm go test ./sandbox/mock
 

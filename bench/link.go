@@ -113,7 +113,7 @@ func (b *bench) far(ctx context.Context, group string, p *sandbox.Provider) erro
 		{read("large", len(large)), len(large), 1},
 		{timed(func() error {
 			copies++
-			return seed.Dir(ctx, sb, dir, seed.DirOptions{Options: seed.Options{Into: fmt.Sprint("copy", copies)}})
+			return seed.Dir(ctx, sb, dir, seed.DirOptions{Into: fmt.Sprint("copy", copies)})
 		}), treeBytes, 1},
 	} {
 		least := func() (time.Duration, error) { return roundTrip + onLink(r.bytes), nil }

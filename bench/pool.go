@@ -161,7 +161,7 @@ func (b *bench) dockerCopy(ctx context.Context, name string, n *native) error {
 	copies := 0
 	seeding := timed(func() error {
 		copies++
-		return seed.Dir(ctx, sb, dir, seed.DirOptions{Options: seed.Options{Into: fmt.Sprint("copy", copies)}})
+		return seed.Dir(ctx, sb, dir, seed.DirOptions{Into: fmt.Sprint("copy", copies)})
 	})
 	var cp job
 	if program, err := exec.LookPath("docker"); err == nil {

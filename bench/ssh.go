@@ -34,8 +34,8 @@ func sshDialer(address string) (func() (*ssh.Client, error), error) {
 	key, keyErr := ssh.ParsePrivateKey(pem)
 	check, err := knownhosts.New(u.Query().Get("known_hosts"))
 	config := &ssh.ClientConfig{
-		Config: ssh.Config{KeyExchanges: []string{ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeCurve25519}, Ciphers: []string{ssh.CipherAES128GCM}},
-		User:   u.User.Username(), Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: check, HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
+		KeyExchanges: []string{ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeCurve25519}, Ciphers: []string{ssh.CipherAES128GCM},
+		User: u.User.Username(), Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: check, HostKeyAlgorithms: []string{ssh.KeyAlgoED25519},
 	}
 	return func() (*ssh.Client, error) { return ssh.Dial("tcp", u.Host, config) }, errors.Join(keyErr, err)
 }

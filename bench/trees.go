@@ -35,7 +35,7 @@ func (l *localBench) trees() error {
 		return nil
 	}
 	flat, deep := filepath.Join(l.dir, "flat"), filepath.Join(l.dir, "deep")
-	if err := errors.Join(makeTree(flat, 1), makeTree(deep, 500), seed.Dir(l.ctx, l.sb, flat, seed.DirOptions{Options: seed.Options{Into: "flat"}})); err != nil {
+	if err := errors.Join(makeTree(flat, 1), makeTree(deep, 500), seed.Dir(l.ctx, l.sb, flat, seed.DirOptions{Into: "flat"})); err != nil {
 		return err
 	}
 	listing := timed(func() error {
@@ -58,7 +58,7 @@ func (l *localBench) trees() error {
 	copies := 0
 	seeding := timed(func() error {
 		copies++
-		return seed.Dir(l.ctx, l.sb, deep, seed.DirOptions{Options: seed.Options{Into: fmt.Sprint("copy", copies)}})
+		return seed.Dir(l.ctx, l.sb, deep, seed.DirOptions{Into: fmt.Sprint("copy", copies)})
 	})
 	cp := timed(func() error {
 		copies++

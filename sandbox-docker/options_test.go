@@ -140,7 +140,7 @@ func TestCredentials(t *testing.T) {
 // A real engine drops a limit only on a kernel that lacks it.
 func TestADroppedLimitIsRefused(t *testing.T) {
 	limits := sandbox.Limits{Memory: 1 << 30, CPUs: 1, Processes: 9}
-	asked := container.HostConfig{Resources: container.Resources{Memory: 1 << 30, MemorySwap: 1 << 30, CPUQuota: cpuPeriod, PidsLimit: new(int64(25))}}
+	asked := container.HostConfig{Memory: 1 << 30, MemorySwap: 1 << 30, CPUQuota: cpuPeriod, PidsLimit: new(int64(25))}
 	require.NoError(t, checkGranted(&asked, &asked, limits))
 	for _, drop := range []func(*container.HostConfig){
 		func(h *container.HostConfig) { h.Memory = 0 }, func(h *container.HostConfig) { h.MemorySwap = -1 },

@@ -17,7 +17,7 @@ import (
 
 // Prune implements [driver.Provider]. Volumes of data and built images stay.
 func (p *provider) Prune(ctx context.Context, limit int) (driver.PruneReport, error) {
-	s := &sweep{provider: p, Sweep: spawn.Sweep{Limit: limit}, ids: map[string]bool{}, builds: map[string]bool{}}
+	s := &sweep{provider: p, Limit: limit, ids: map[string]bool{}, builds: map[string]bool{}}
 	all, err := p.containers(ctx)
 	if err != nil {
 		return s.Report, err

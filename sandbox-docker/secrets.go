@@ -64,7 +64,7 @@ func (p *provider) withSecrets(ctx context.Context, r *spawn.Record, g *guest, g
 			if at := slices.IndexFunc(given, func(o driver.Mount) bool { return o.Target == m.Target }); at >= 0 {
 				m.Data = given[at].Data
 			}
-			if err := helper.WriteFile(ctx, driver.WriteRequest{Path: driver.Path{Name: secretName(i)}, Mode: 0o600}, bytes.NewReader(m.Data)); err != nil {
+			if err := helper.WriteFile(ctx, driver.WriteRequest{Name: secretName(i), Mode: 0o600}, bytes.NewReader(m.Data)); err != nil {
 				return err
 			}
 		}

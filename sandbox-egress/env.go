@@ -103,7 +103,7 @@ func (t *trust) install(ctx context.Context, sb driver.Files, file string, a *au
 func usualRoots(ctx context.Context, sb driver.Files) []byte {
 	for _, name := range bundles {
 		var roots bounded
-		if sb.ReadFile(ctx, driver.ReadRequest{Path: driver.Path{Name: name}, Length: maxBundle}, &roots) == nil && len(roots) > 0 {
+		if sb.ReadFile(ctx, driver.ReadRequest{Name: name, Length: maxBundle}, &roots) == nil && len(roots) > 0 {
 			return roots
 		}
 	}

@@ -29,7 +29,7 @@ func TestRules(t *testing.T) {
 		list, err := parseRules([]string{" " + text + "\r"})
 		require.NoError(t, err)
 		for i, targets := range want {
-			for _, authority := range strings.Fields(targets) {
+			for authority := range strings.FieldsSeq(targets) {
 				target, err := parseTarget(authority, 0)
 				require.NoError(t, err, authority)
 				assert.Equal(t, i == 0, list.find(target) != nil, "%q and %s", text, authority)
@@ -57,7 +57,7 @@ func TestBadRules(t *testing.T) {
 
 func TestAddressesThatAreNotPublicAreNeverDialled(t *testing.T) {
 	w := newWorld(t, allow("*", "0.0.0.0/0", "::/0", "100.64.0.0/10:80", "169.254.0.0/16:80"))
-	for _, addr := range strings.Fields(`127.0.0.1 127.9.9.9 0.0.0.0 10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 169.254.1.1 169.254.169.254 168.63.129.16
+	for addr := range strings.FieldsSeq(`127.0.0.1 127.9.9.9 0.0.0.0 10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 169.254.1.1 169.254.169.254 168.63.129.16
 		224.0.0.1 255.255.255.255 :: ::1 fe80::1 fc00::1 fd00:ec2::254 ff02::1 ::ffff:127.0.0.1 ::ffff:a9fe:a9fe ::127.0.0.1
 		64:ff9b::7f00:1 64:ff9b:1::a00:1 2002:7f00:1:: 2001:0:a00:1::1`) {
 		w.name("inner.test", addr)

@@ -185,9 +185,9 @@ func TestMaskingDoesNotDependOnHowABodyIsSplit(t *testing.T) {
 
 func TestTheSandboxGetsAPlaceholderAndACertificate(t *testing.T) {
 	w, ctx := secretWorld(t), t.Context()
-	require.NoError(t, w.box.WriteFile(ctx, driver.WriteRequest{Path: driver.Path{Name: bundles[1]}, Mode: 0o644}, strings.NewReader("its own roots\n")))
+	require.NoError(t, w.box.WriteFile(ctx, driver.WriteRequest{Name: bundles[1], Mode: 0o644}, strings.NewReader("its own roots\n")))
 	for range 2 {
-		require.NoError(t, w.box.Change(ctx, driver.Change{Path: driver.Path{Name: trustFile(w.proxy.port)}, Op: driver.ChangeRemove}))
+		require.NoError(t, w.box.Change(ctx, driver.Change{Name: trustFile(w.proxy.port), Op: driver.ChangeRemove}))
 		_, err := w.proxy.Run(ctx, driver.Cmd{})
 		require.NoError(t, err)
 		assert.Equal(t, standIn, w.box.env["TOKEN"])

@@ -63,7 +63,7 @@ func TestEachPlainFailureIsFinal(t *testing.T) {
 		oneLine(t, err, c.class)
 		assert.Equal(t, -1, exit.ExitCode)
 		oneLine(t, s.seed(t.Context(), httpapi.PlainSeed{Git: "x"}), c.class)
-		oneLine(t, s.WriteFile(t.Context(), driver.WriteRequest{Path: driver.Path{Name: "f"}, Mode: 0o644}, strings.NewReader("")), c.class)
+		oneLine(t, s.WriteFile(t.Context(), driver.WriteRequest{Name: "f", Mode: 0o644}, strings.NewReader("")), c.class)
 		assert.EqualValues(t, 3, calls.Load(), "%d %s", c.status, c.body)
 	}
 }
@@ -73,7 +73,7 @@ func TestASuccessThatIsNone(t *testing.T) {
 		s, _ := replying(t, http.StatusOK, body)
 		_, err := s.Run(t.Context(), driver.Cmd{Script: "true"})
 		assert.ErrorContains(t, err, words)
-		assert.ErrorContains(t, s.ReadFile(t.Context(), driver.ReadRequest{Path: driver.Path{Name: "f"}}, io.Discard), words)
+		assert.ErrorContains(t, s.ReadFile(t.Context(), driver.ReadRequest{Name: "f"}, io.Discard), words)
 		if body != `{}` {
 			assert.ErrorContains(t, s.seed(t.Context(), httpapi.PlainSeed{Git: "x"}), words)
 		}

@@ -104,7 +104,7 @@ func (r *rig) post(t *testing.T, collection string, s settings) string {
 func (r *rig) launch(t *testing.T, name string, c config) {
 	t.Helper()
 	require.NoError(t, r.api.run(t.Context(), http.MethodPost, r.api.url(at("instances")), &newInstance{
-		Name: name, Type: "container", Profiles: []string{"default"}, Source: source{Type: "image", Alias: "busybox"}, settings: settings{Config: c},
+		Name: name, Type: "container", Profiles: []string{"default"}, Source: source{Type: "image", Alias: "busybox"}, Config: c,
 	}))
 	t.Cleanup(func() {
 		_ = r.api.change(context.Background(), name, "stop") // it may have stopped

@@ -114,8 +114,8 @@ func (c *call) seedGit(sb *sandbox.Sandbox, req httpapi.Seed) error {
 	}
 	defer proxy.close()
 	err = seed.Git(ctx, sb, req.Git, seed.GitOptions{
-		Options: seed.Options{Into: req.Into, Overwrite: req.Overwrite, Limits: seedLimits(policy.Bytes)},
-		Ref:     req.Ref, Depth: req.Depth, Submodules: req.Submodules, Username: req.Username, Token: req.Token,
+		Into: req.Into, Overwrite: req.Overwrite, Limits: seedLimits(policy.Bytes),
+		Ref: req.Ref, Depth: req.Depth, Submodules: req.Submodules, Username: req.Username, Token: req.Token,
 		Guard: &seed.Guard{Protocols: policy.Schemes, Proxy: proxy.url},
 	})
 	switch cause := proxy.failure.Load(); {

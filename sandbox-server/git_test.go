@@ -40,7 +40,7 @@ type network struct {
 
 func (n *network) policy(g GitPolicy) GitPolicy {
 	g.Resolve = func(_ context.Context, _, host string) (addrs []netip.Addr, _ error) {
-		for _, text := range strings.Fields(n.names[host]) {
+		for text := range strings.FieldsSeq(n.names[host]) {
 			addrs = append(addrs, netip.MustParseAddr(text))
 		}
 		return addrs, nil

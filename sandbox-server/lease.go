@@ -133,7 +133,7 @@ func (l *lease) alive(ctx context.Context) bool {
 	if l.link.paused.Load() || !l.view.check && l.link.checkedWithin(checkEvery) {
 		return true
 	}
-	if _, err := l.Stat(ctx, driver.StatRequest{Path: driver.Path{Name: "."}}); lostContact(err) {
+	if _, err := l.Stat(ctx, driver.StatRequest{Name: "."}); lostContact(err) {
 		return false
 	}
 	l.link.vouch()

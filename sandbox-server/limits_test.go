@@ -121,7 +121,7 @@ func TestAConnectionToAPortIsAStreamUntilItCloses(t *testing.T) {
 		conns <- near
 	}
 	close(conns)
-	g := metered{ports{pipes: pipes{conns: conns}}, streams}
+	g := metered{ports{conns: conns}, streams}
 	ln := must(g.Listen(t.Context(), 80))
 
 	accepted := must(ln.Accept())

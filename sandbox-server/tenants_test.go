@@ -103,7 +103,7 @@ func TestASessionResumesOnlyInItsOwnSandbox(t *testing.T) {
 	require.ErrorIs(t, err, fs.ErrNotExist)
 
 	conn.Close()
-	_, err = w.Stat(t.Context(), driver.StatRequest{Path: driver.Path{Name: "."}})
+	_, err = w.Stat(t.Context(), driver.StatRequest{Name: "."})
 	require.NoError(t, err)
 }
 

@@ -292,7 +292,7 @@ func TestACutFrameLosesAndGarblesNothing(t *testing.T) {
 	}
 	want := strings.Repeat("0123456789", 300_000)
 	w := r.connect(wire.Hello{Token: "1", Grace: time.Minute})
-	require.NoError(t, w.WriteFile(t.Context(), driver.WriteRequest{Path: driver.Path{Name: "f"}, Mode: 0o644}, strings.NewReader(want)))
+	require.NoError(t, w.WriteFile(t.Context(), driver.WriteRequest{Name: "f", Mode: 0o644}, strings.NewReader(want)))
 	assert.True(t, want == r.mock.Files(r.backendName("box"))["f"])
 	assert.Greater(t, dials.Load(), int64(3))
 }

@@ -147,7 +147,7 @@ func (w *Workspace) putFile(ctx context.Context, f File) error {
 	case f.Git != "":
 		hidden := hide.below("")
 		omit := func(name string) bool { return isGit(name) || hidden(name) }
-		all := seed.GitTree(ctx, f.Git, seed.GitOptions{Ref: f.Ref, Depth: 1, Options: seed.Options{Omit: omit}})
+		all := seed.GitTree(ctx, f.Git, seed.GitOptions{Ref: f.Ref, Depth: 1, Omit: omit})
 		return w.WriteTree(ctx, target, subtree(all, path.Clean(f.Path)), tree.Replace)
 	case f.Path == "" && f.Executable:
 		return w.WriteFile(ctx, target, []byte(f.Content), 0o755)
@@ -237,14 +237,14 @@ func (w *Workspace) putIdentity(ctx context.Context) error {
 	if _, err := w.Lstat(ctx, name); !errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	text := "[user]\n"
+	text := []byte("[user]\n")
 	for _, pair := range [][2]string{{"name", id.Name}, {"email", id.Email}} {
 		if pair[1] != "" {
-			text += fmt.Sprintf("\t%s = \"%s\"\n", pair[0], gitQuote(pair[1]))
+			text = fmt.Appendf(text, "\t%s = \"%s\"\n", pair[0], gitQuote(pair[1]))
 		}
 	}
 	// With a read-only root there is no home to write in.
-	if err := w.WriteFile(ctx, name, []byte(text), 0o644); err != nil && !errors.Is(err, fs.ErrPermission) {
+	if err := w.WriteFile(ctx, name, text, 0o644); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("give git a name: %w", err)
 	}
 	return nil

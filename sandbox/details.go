@@ -12,7 +12,7 @@ import (
 
 // LstatDetails is [Sandbox.Lstat] with Details, where the sandbox has that capability.
 func (s *Sandbox) LstatDetails(ctx context.Context, name string) (FileInfo, error) {
-	return s.stat(ctx, "lstat", name, driver.StatRequest{Path: driver.Path{Details: true}, NoFollow: true})
+	return s.stat(ctx, "lstat", name, driver.StatRequest{Details: true, NoFollow: true})
 }
 
 // ReadDirDetails is [Sandbox.ReadDir] with Details, where the sandbox has that capability.

@@ -149,7 +149,7 @@ func (p *Process) Attach(ctx context.Context, opts AttachOptions, fn func(Chunk)
 // Wait waits for the process to end. For a foreground command it returns what
 // Run would; a detached one's output stays in its log. Ending ctx only ends the wait.
 func (p *Process) Wait(ctx context.Context) (Result, error) {
-	unknown := Result{Exit: Exit{ExitCode: -1}}
+	unknown := Result{ExitCode: -1}
 	if p.done != nil {
 		select {
 		case <-p.done:

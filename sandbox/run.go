@@ -36,7 +36,7 @@ type Result struct {
 // [ErrTimeout] or the context's error. Run waits for a Write to Stdout or
 // Stderr, but not for a Read of Stdin.
 func (s *Sandbox) Run(ctx context.Context, cmd Cmd) (Result, error) {
-	res := Result{Exit: Exit{ExitCode: -1}}
+	res := Result{ExitCode: -1}
 	if cmd.Detach {
 		return res, invalid("run: a detached command has no result to wait for: use Start")
 	}

@@ -38,7 +38,7 @@ func carry(ctx context.Context, from, to *sandbox.Sandbox) error {
 		err := c.empty(ctx, dir)
 		if err == nil {
 			src := tree.Check(func(visit tree.Visitor) error { return c.read(ctx, dir, "", visit) }, tree.Limits{})
-			err = to.Driver().WriteTree(ctx, driver.TreeRequest{Path: driver.Path{Name: dir}, Policy: tree.Replace}, src)
+			err = to.Driver().WriteTree(ctx, driver.TreeRequest{Name: dir, Policy: tree.Replace}, src)
 		}
 		if err != nil {
 			return fmt.Errorf("copy %q: %w", dir, err)

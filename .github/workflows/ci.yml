@@ -18,9 +18,12 @@ jobs:
       matrix:
         targets: [guest-check vet lint, cross test-wasm, test]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-go@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-go@v7
         with:
           go-version: "1.27"
           cache-dependency-path: "**/go.sum"
+      - uses: actions/setup-node@v7
+        with:
+          node-version: 26
       - run: make ${{ matrix.targets }}

@@ -97,7 +97,7 @@ func TestAnyMetadataFindsItsSandbox(t *testing.T) {
 		}
 		f, err := parseFilter(url.Values{"metadata": {inner.Encode()}})
 		require.NoError(t, err)
-		assert.True(t, f.admits(box{record: record{Metadata: metadata}}))
+		assert.True(t, f.admits(box{Metadata: metadata}))
 		assert.Equal(t, len(metadata) == 0, f.admits(box{}))
 	})
 }

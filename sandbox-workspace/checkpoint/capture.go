@@ -72,7 +72,7 @@ type item struct {
 // run returns a record that lacks only its kind. Its objects are committed.
 func (c *capture) run(ctx context.Context) (r *record, err error) {
 	info := c.sb.Info()
-	r = &record{Checkpoint: Checkpoint{Sandbox: info.Name, Instance: instance(info)}}
+	r = &record{Sandbox: info.Name, Instance: instance(info)}
 	if r.Baseline, err = c.baseline(info); err != nil {
 		return nil, err
 	}
@@ -119,7 +119,7 @@ func (c *capture) list(ctx context.Context, stamps *stampReader) error {
 			open = open[:len(open)-1]
 		}
 		parent := &open[len(open)-1]
-		it := item{node: node{name: base, mode: e.Mode}, path: e.Name, hidden: parent.hidden, mounted: e.Marks&tree.Mounted != 0}
+		it := item{name: base, mode: e.Mode, path: e.Name, hidden: parent.hidden, mounted: e.Marks&tree.Mounted != 0}
 		badLink := it.isLink() && e.Marks&^tree.Ignored == 0 && (e.Link == "" || len(e.Link) > maxPath || strings.Contains(e.Link, "\x00"))
 		if parent.dir != dir || !legalName(base) || e.Name[0] == '/' || base <= parent.last || badLink {
 			return garbled(e.Name)

@@ -38,7 +38,7 @@ func (s *session) graft(base, next objects.Hash, offset int, changes []Change) (
 				return base, err
 			}
 			if n = nil; below != emptyDir || wanted[name].isDir() {
-				n = &node{name: name, mode: fs.ModeDir | 0o755, File: objects.File{Hash: below}}
+				n = &node{name: name, mode: fs.ModeDir | 0o755, Hash: below}
 			}
 		}
 		if result[name] = n; n == nil {

@@ -42,7 +42,7 @@ func (s *session) plan(from, to objects.Hash) (*plan, error) {
 			if now.held() {
 				p.blocked = name
 			}
-			now = &node{mode: was.mode, File: objects.File{Hash: emptyDir}}
+			now = &node{mode: was.mode, Hash: emptyDir}
 		case was != nil && (!now.held() || was.isDir() != now.isDir()):
 			p.removes, was = append(p.removes, name), nil
 		case was.held() && !was.isDir() && was.mode == now.mode && was.File == now.File && was.link == now.link && was.modTime().Equal(now.modTime()):

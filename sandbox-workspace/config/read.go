@@ -176,7 +176,7 @@ func readCaches(v value) {
 			v.fail("a cache needs a name")
 		}
 		cache := v.get(name)
-		cache.add(mountSetting(workspace.Mount{Cache: name, Mount: sandbox.Mount{Target: cache.slashed()}}))
+		cache.add(mountSetting(workspace.Mount{Cache: name, Target: cache.slashed()}))
 	}
 }
 
@@ -296,7 +296,7 @@ func readAgent(v value) {
 		}
 	}
 	for _, item := range v.get("config").list() {
-		item.add(mountSetting(workspace.Mount{Optional: true, Mount: sandbox.Mount{Kind: sandbox.MountHost, Source: item.hostPath(), Target: item.slashed()}}))
+		item.add(mountSetting(workspace.Mount{Optional: true, Kind: sandbox.MountHost, Source: item.hostPath(), Target: item.slashed()}))
 	}
 	if skills := v.get("skills"); skills.given() {
 		field[string]{func(c *Config) *string { return &c.Definition.Agent.Skills }, value.slashed}.read(skills)

@@ -61,7 +61,7 @@ func TestFilesAsTheyAreSaved(t *testing.T) {
 				Hide:    []string{".env", "conf/secret"},
 				Setup:   []workspace.Step{{"cd web\nexport NAME=café\n"}, {"npm ci", "go mod download"}},
 				Mounts: []workspace.Mount{{
-					Mount: sandbox.Mount{Kind: sandbox.MountHost, Source: filepath.Join(m.project, "data", "file"), Target: "~/file"}, Confined: true,
+					Kind: sandbox.MountHost, Source: filepath.Join(m.project, "data", "file"), Target: "~/file", Confined: true,
 				}},
 			}, cfg.Definition)
 			require.Equal(t, 10, cfg.Settings[len(cfg.Settings)-2].Line)

@@ -91,7 +91,7 @@ func (b *box) furnish() error {
 		if abs := driver.Abs(b.info.Workspace, s.name); driver.Within(b.info.Workspace, abs) || driver.Within(home, abs) {
 			owner = b.as(b.user)
 		}
-		if err := owner.write(driver.WriteRequest{Path: driver.Path{Name: s.name}, Mode: 0o644}, []byte(s.content)); err != nil {
+		if err := owner.write(driver.WriteRequest{Name: s.name, Mode: 0o644}, []byte(s.content)); err != nil {
 			return &fs.PathError{Op: "seed", Path: s.name, Err: err}
 		}
 	}

@@ -50,7 +50,7 @@ func (v view) scan(entries []entry, prefix string, dir *spot) ([]entry, error) {
 	for i := 0; i < len(children) && err == nil; i++ {
 		n := children[i].node
 		info := n.describe(path.Join(prefix, path.Base(children[i].path)))
-		e := entry{Entry: tree.Entry{Name: info.Name, Mode: info.Mode, ModTime: info.ModTime, Link: info.Link}}
+		e := entry{Name: info.Name, Mode: info.Mode, ModTime: info.ModTime, Link: info.Link}
 		switch {
 		case children[i].mount != dir.mount:
 			e.Marks = tree.Mounted

@@ -46,7 +46,7 @@ func (v view) snapshot(dir string) (entries []entry, err error) {
 		for i := 0; i < len(children) && err == nil; i++ {
 			n := children[i].node
 			info := n.describe(path.Join(prefix, path.Base(children[i].path)))
-			e := entry{Entry: tree.Entry{Name: info.Name, Mode: info.Mode, ModTime: info.ModTime, Link: info.Link}}
+			e := entry{Name: info.Name, Mode: info.Mode, ModTime: info.ModTime, Link: info.Link}
 			if n.mode.IsRegular() {
 				e.Size, e.data, err = info.Size, n.data, v.may(n, mayRead)
 			}

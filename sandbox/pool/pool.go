@@ -252,7 +252,7 @@ func (p *Pool[T]) sound(ctx context.Context, e *entry[T]) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkWait)
 	defer cancel()
-	_, err := e.member.Driver().Stat(ctx, driver.StatRequest{Path: driver.Path{Name: "."}})
+	_, err := e.member.Driver().Stat(ctx, driver.StatRequest{Name: "."})
 	return err == nil
 }
 

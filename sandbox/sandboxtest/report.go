@@ -26,7 +26,7 @@ type reporter struct {
 }
 
 func newReporter(t *testing.T, caps sandbox.Capabilities) *reporter {
-	r := &reporter{Report: Report{Capabilities: caps, Cases: map[string]string{}}}
+	r := &reporter{Capabilities: caps, Cases: map[string]string{}}
 	if dir := os.Getenv("SANDBOXTEST_REPORT"); dir != "" {
 		t.Cleanup(func() {
 			if err := r.save(dir, t.Name()); err != nil {

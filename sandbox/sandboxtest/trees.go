@@ -27,7 +27,7 @@ func file(name string, mode fs.FileMode, content string) item {
 func directory(name string, mode fs.FileMode) item { return file(name, fs.ModeDir|mode, "") }
 
 func link(name, target string) item {
-	return item{Entry: tree.Entry{Name: name, Mode: fs.ModeSymlink | 0o777, ModTime: treeTime, Link: target}}
+	return item{Name: name, Mode: fs.ModeSymlink | 0o777, ModTime: treeTime, Link: target}
 }
 
 func (i item) String() string { return fmt.Sprintf("%s %v %s", i.Name, i.Mode, i.Link+i.content) }

@@ -191,7 +191,7 @@ func TestDirOverAnEarlierSeed(t *testing.T) {
 	sb := seeded(t, dir+"/app", DirOptions{})
 	sh(t, dir+"/app", `echo new >file; git commit -qam second; git pack-refs --all`)
 	require.ErrorIs(t, Dir(t.Context(), sb, dir+"/app", DirOptions{}), fs.ErrExist)
-	require.NoError(t, Dir(t.Context(), sb, dir+"/app", DirOptions{Options: Options{Overwrite: true}}))
+	require.NoError(t, Dir(t.Context(), sb, dir+"/app", DirOptions{Overwrite: true}))
 	assert.Equal(t, "second", inside(t, sb, `git status -s; git log -1 --format=%s`))
 }
 
@@ -202,7 +202,7 @@ func TestDirDoesNotReadMasks(t *testing.T) {
 	}})
 	require.NoError(t, err)
 	defer sb.Close()
-	require.NoError(t, Dir(t.Context(), sb, dir+"/app", DirOptions{Options: Options{Into: "in"}}))
+	require.NoError(t, Dir(t.Context(), sb, dir+"/app", DirOptions{Into: "in"}))
 	assert.Equal(t, []string{"in/", "in/file"}, names(t, sb))
 }
 

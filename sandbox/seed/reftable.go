@@ -12,7 +12,7 @@ import (
 // reftables copies the stack of tables in which newer repositories keep refs.
 // A linked work tree's own stack goes on top, so that its HEAD wins.
 func (c copier) reftables() error {
-	var list string
+	var list strings.Builder
 	var last uint64
 	for _, dir := range slices.Compact([]string{c.common, c.private}) {
 		names, err := readText(filepath.Join(dir, "reftable", "tables.list"))
@@ -32,10 +32,10 @@ func (c copier) reftables() error {
 			if err := c.file("reftable/"+name, table); err != nil {
 				return err
 			}
-			list += name + "\n"
+			list.WriteString(name + "\n")
 		}
 	}
-	return c.file("reftable/tables.list", list)
+	return c.file("reftable/tables.list", list.String())
 }
 
 // rewriteTable cuts off a table's reflogs, which quote URLs and are compressed,

@@ -159,7 +159,7 @@ func parseState(dump, mark string, bash bool) (s state, gone bool, err error) {
 	put(kindStack, "", "", part[sectionStack], true)
 	put(kindUmask, "", "umask ", part[sectionUmask], false)
 	put(kindFunctions, "", "", part[sectionFunctions], true)
-	for _, name := range strings.Fields(strings.ReplaceAll(part[sectionOptions], ":", " ")) {
+	for name := range strings.FieldsSeq(strings.ReplaceAll(part[sectionOptions], ":", " ")) {
 		switch {
 		case !among(carriedOptions, name):
 		case bash:
@@ -168,7 +168,7 @@ func parseState(dump, mark string, bash bool) (s state, gone bool, err error) {
 			put(kindOption, name, `\set -o `, name, false)
 		}
 	}
-	for _, name := range strings.Fields(strings.ReplaceAll(part[sectionShopts], ":", " ")) {
+	for name := range strings.FieldsSeq(strings.ReplaceAll(part[sectionShopts], ":", " ")) {
 		if among(carriedShopts, name) {
 			put(kindOption, name, `\builtin shopt -s `, name, true)
 		}

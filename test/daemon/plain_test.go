@@ -181,9 +181,9 @@ func plainSeeds(t *testing.T, sb *sandbox.Sandbox) {
 
 	large := noise(2 << 20)
 	require.NoError(t, os.WriteFile(dir+"/large", large, 0o644))
-	require.NoError(t, seed.Dir(ctx, sb, dir, seed.DirOptions{Options: seed.Options{Into: "new/dir"}}))
+	require.NoError(t, seed.Dir(ctx, sb, dir, seed.DirOptions{Into: "new/dir"}))
 	assert.True(t, string(large) == contents(t, sb, "new/dir/large"))
-	require.ErrorIs(t, seed.Dir(ctx, sb, dir, seed.DirOptions{Options: seed.Options{Into: "new"}}), fs.ErrExist)
+	require.ErrorIs(t, seed.Dir(ctx, sb, dir, seed.DirOptions{Into: "new"}), fs.ErrExist)
 	assert.Equal(t, "0 a new ro\n", output(t, sb, "echo $(ls -A)"))
 }
 

@@ -124,7 +124,7 @@ func (m *machine) goGet(t *testing.T) {
 	assert.Equal(t, "hello", m.asStranger(t, dir, "run", "."))
 
 	linked := m.asStranger(t, dir, "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}")
-	for _, module := range strings.Fields(linked) {
+	for module := range strings.FieldsSeq(linked) {
 		assert.Contains(t, []string{"example.invalid/agent", repo + "/sandbox", repo + "/sandbox-local"}, module)
 	}
 	graph := m.asStranger(t, dir, "mod", "graph")

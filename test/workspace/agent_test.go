@@ -8,7 +8,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandseam/sandseam/sandbox"
 	workspace "github.com/sandseam/sandseam/sandbox-workspace"
 )
 
@@ -18,7 +17,7 @@ func agentIn(project string) workspace.Definition {
 		Agent: workspace.Agent{State: []string{"~/.agent"}, Persist: []workspace.Persist{
 			{Path: "~/.agent/login", User: true}, {Path: "~/.agent/sessions"},
 		}},
-		Mounts: []workspace.Mount{{Cache: "build", Mount: sandbox.Mount{Target: "/cache"}}},
+		Mounts: []workspace.Mount{{Cache: "build", Target: "/cache"}},
 	}
 }
 
@@ -34,7 +33,7 @@ func TestStateAndCachesHaveTheirScopes(t *testing.T) {
 	t.Parallel()
 	everywhere(t, func(s site) {
 		one, two := agentIn(dir(s.T)), agentIn(dir(s.T))
-		one.Mounts = append(one.Mounts, workspace.Mount{Mount: sandbox.Mount{Source: dir(s.T, "a", "") + "/a", Target: "~/.agent/settings"}})
+		one.Mounts = append(one.Mounts, workspace.Mount{Source: dir(s.T, "a", "") + "/a", Target: "~/.agent/settings"})
 		const show = "cd ~; echo $(find .agent /cache -type f | sort)"
 		w := s.create(one)
 		s.sh(w, "cd ~/.agent; mkdir -p sessions/a; touch login notes sessions/a/1 /cache/object; ! touch settings")

@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandseam/sandseam/sandbox"
 	workspace "github.com/sandseam/sandseam/sandbox-workspace"
 )
 
@@ -32,7 +31,7 @@ func TestHiddenPathsNeverEnter(t *testing.T) {
 		def := base
 		def.Source.Dir = project + "/app/conf"
 		def.Files = []workspace.File{{Path: project + "/app", Target: "~/copy"}}
-		def.Mounts = []workspace.Mount{{Mount: sandbox.Mount{Source: project + "/app", Target: "/mounted"}}}
+		def.Mounts = []workspace.Mount{{Source: project + "/app", Target: "/mounted"}}
 		require.Equal(s, "open", s.sh(s.create(def), "test -e ~/copy/main -a -e /mounted/main; grep -rls canary . ~ /mounted || ls"))
 	})
 	t.Run("other ways", func(t *testing.T) {
@@ -47,7 +46,7 @@ func TestHiddenPathsNeverEnter(t *testing.T) {
 		s.opts.Warn = func(text string) { told = append(told, text) }
 		def.Files = []workspace.File{{Git: repo, Target: "~/skill"}}
 		require.Equal(t, "main\nmain", s.sh(s.create(def), "ls -A; ls -A ~/skill"))
-		mounted := workspace.Definition{Project: repo, Hide: base.Hide, Mounts: []workspace.Mount{{Mount: sandbox.Mount{Source: repo, Target: "/m"}}}}
+		mounted := workspace.Definition{Project: repo, Hide: base.Hide, Mounts: []workspace.Mount{{Source: repo, Target: "/m"}}}
 		s.sh(s.create(mounted), "test -e /m/main -a ! -e /m/.git/objects")
 		const why = `: git has recorded the hidden path ".env"`
 		require.Equal(t, []string{".git is left out" + why, repo + "/.git is masked" + why}, told)
@@ -55,7 +54,7 @@ func TestHiddenPathsNeverEnter(t *testing.T) {
 		for _, def := range []workspace.Definition{
 			{Files: []workspace.File{{Path: project + "/link", Target: "f"}}},
 			{Source: workspace.Source{Tar: project + "/link"}},
-			{Mounts: []workspace.Mount{{Mount: sandbox.Mount{Source: project + "/link", Target: "/f"}}}},
+			{Mounts: []workspace.Mount{{Source: project + "/link", Target: "/f"}}},
 		} {
 			def.Project, def.Hide = project, base.Hide
 			_, err := workspace.Create(t.Context(), s.p, def, s.opts)
@@ -70,7 +69,7 @@ func TestWhatAStrangerChoseIsConfined(t *testing.T) {
 	socket, err := net.Listen("unix", project+"/data/socket")
 	require.NoError(t, err)
 	defer socket.Close()
-	def := workspace.Definition{Mounts: []workspace.Mount{{Mount: sandbox.Mount{Source: project + "/data", Target: "/data"}, Confined: true}}}
+	def := workspace.Definition{Mounts: []workspace.Mount{{Source: project + "/data", Target: "/data", Confined: true}}}
 	require.Equal(t, "open", s.sh(s.create(def), "test ! -S /data/socket -a ! -e /data/.git/config; cat /data/file"))
 
 	_, err = workspace.Ensure(t.Context(), s.p, def, s.opts)
@@ -104,7 +103,7 @@ func TestFilesSkillsAndInstructions(t *testing.T) {
 		s.sh(s.create(def), "bin/hello; cat AGENTS.md ~/.agents/skills/*/SKILL.md; git config user.name"))
 
 	// The user's own files are left alone.
-	def.Source, def.Mounts = workspace.Source{}, []workspace.Mount{{Mount: sandbox.Mount{Source: project, Target: "/workspace", Writable: true}}}
+	def.Source, def.Mounts = workspace.Source{}, []workspace.Mount{{Source: project, Target: "/workspace", Writable: true}}
 	_, err := workspace.Create(t.Context(), s.p, def, s.opts)
 	require.ErrorContains(t, err, "host mount")
 	def.Files = nil

@@ -104,7 +104,7 @@ func (w *walker) list(ctx context.Context, dir string, rules *ignore.Rules) erro
 	}) {
 		rules, err = rules.Enter(w.root + dir)
 		if failed, ok := errors.AsType[*fs.PathError](err); ok {
-			w.todo = append(w.todo, step{entry: entry{path: strings.TrimPrefix(failed.Path, w.root), err: failed.Err}})
+			w.todo = append(w.todo, step{path: strings.TrimPrefix(failed.Path, w.root), err: failed.Err})
 		}
 	}
 	for _, e := range entries {

@@ -79,7 +79,7 @@ type Open struct {
 // Wrap returns a provider whose calls go to h, and that owns next. If next is
 // nil, h must not call Next.
 func Wrap(next *sandbox.Provider, h Handler) *sandbox.Provider {
-	return sandbox.NewProvider(&provider{next: next, endpoint: endpoint{handle: h}})
+	return sandbox.NewProvider(&provider{next: next, handle: h})
 }
 
 type endpoint struct {

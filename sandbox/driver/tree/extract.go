@@ -45,7 +45,7 @@ func Extract(root *os.Root, src Source, policy Policy) (err error) {
 		return named("write in", "", err)
 	}
 	defer top.Close()
-	s := stage{cursor: cursor{top: top}, dirs: map[string]*directory{}, buf: make([]byte, bufferSize), direct: map[fs.FileMode]bool{}}
+	s := stage{top: top, dirs: map[string]*directory{}, buf: make([]byte, bufferSize), direct: map[fs.FileMode]bool{}}
 	err = check(src, Limits{}, s.add)
 	s.close()
 	s.file.release()

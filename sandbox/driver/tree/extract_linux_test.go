@@ -150,7 +150,7 @@ func TestExtractUndoesMoves(t *testing.T) {
 	m := mover{root: root, hidden: "h", policy: Replace, moves: []move{{"a", true}, {"b", false}, {"z/c", false}}}
 	require.NoError(t, Extract(root, source(file("h/new/a", "new"), file("h/new/b", ""), file("h/new/z/c", "")), NoReplace))
 	mount(t, root, "tmpfs", "z", 0)
-	empty := stage{cursor: cursor{top: newRoot(t)}}
+	empty := stage{top: newRoot(t)}
 	require.ErrorIs(t, m.commit(&empty), syscall.EXDEV)
 	require.NoError(t, RemoveAll(root, "h"))
 	items := snapshot(t, root)
@@ -278,7 +278,7 @@ func trees(t *rapid.T) []item {
 				items = append(items, symlink(i.Name, rapid.SampledFrom([]string{"/", "../..", "a", "./\xff//"}).Draw(t, "text")))
 			case kind == 2 && len(files) > 0:
 				first := rapid.SampledFrom(files).Draw(t, "file")
-				items = append(items, item{Entry: Entry{Name: i.Name, Mode: first.Mode, ModTime: first.ModTime, Link: first.Name}})
+				items = append(items, item{Name: i.Name, Mode: first.Mode, ModTime: first.ModTime, Link: first.Name})
 			default:
 				i.Data = strings.Repeat("xyz", rapid.SampledFrom([]int{0, 1, 171, 50_000}).Draw(t, "size"))
 				i.Size = int64(len(i.Data))

@@ -29,7 +29,7 @@ func file(name, data string) item {
 }
 func folder(name string) item { return file(name, "").mode(fs.ModeDir | 0o755) }
 func hardlink(name, to string) item {
-	return item{Entry: Entry{Name: name, Mode: 0o644, ModTime: when, Link: to}}
+	return item{Name: name, Mode: 0o644, ModTime: when, Link: to}
 }
 func symlink(name, to string) item     { return hardlink(name, to).mode(fs.ModeSymlink | 0o777) }
 func (i item) mode(m fs.FileMode) item { i.Mode = m; return i }
