@@ -22,12 +22,12 @@ type Binding struct {
 
 // ParseBinding reads NAME=HOST,... or NAME:FILE=HOST,... as a command line has it.
 func ParseBinding(text string) (b Binding, err error) {
-	i := strings.LastIndexByte(text, '=')
-	name, file, inFile := strings.Cut(text[:max(i, 0)], ":")
-	if !variableName().MatchString(name) || inFile && file == "" {
+	source, hosts, bound := strings.CutLast(text, "=")
+	name, file, inFile := strings.Cut(source, ":")
+	if !bound || !variableName().MatchString(name) || inFile && file == "" {
 		return b, invalid("write NAME=HOST,... to take the value from the variable NAME, or NAME:FILE=HOST,...")
 	}
-	b = Binding{Name: name, Hosts: strings.Split(text[i+1:], ",")}
+	b = Binding{Name: name, Hosts: strings.Split(hosts, ",")}
 	if inFile {
 		b.File, err = filepath.Abs(file)
 	}
