@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"unicode/utf8"
 
 	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox/driver"
@@ -141,31 +140,6 @@ func (h *held) release() {
 	if len(h.bytes) > 0 {
 		h.quota.give(int64(len(h.bytes)))
 	}
-}
-
-// decode reads a JSON body of /v1, where an empty one stands for {}.
-func (c *call) decode(v any) error { return decode(c.data.bytes, v, true) }
-
-func decode(data []byte, v any, strict bool) error {
-	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
-	if len(data) == 0 {
-		return nil
-	}
-	// The decoder would replace such bytes, and so run another command than was sent.
-	if !utf8.Valid(data) {
-		return invalid("bad body: JSON must be UTF-8")
-	}
-	d := json.NewDecoder(bytes.NewReader(data))
-	if strict {
-		d.DisallowUnknownFields()
-	}
-	if err := d.Decode(v); err != nil {
-		return invalid("bad body: %.500s", err.Error())
-	}
-	if d.InputOffset() != int64(len(data)) {
-		return invalid("bad body: something follows the JSON value")
-	}
-	return nil
 }
 
 func newEncoder(w io.Writer) *json.Encoder {

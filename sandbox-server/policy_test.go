@@ -35,6 +35,7 @@ func TestASpecCannotReachTheHostByDefault(t *testing.T) {
 	for _, spec := range []string{
 		`{"labels": {"sandboxd": "{}"}}`, `{"name": "../x"}`, `{"privileged": true}`, `{"keep": true, "attach": true}`, `{"ttl": "soon"}`, `{"ttl": -1}`, `{} {}`,
 		`{"mounts": [{"kind": "bind", "source": "/", "target": "x"}]}`, `{"mounts": [{"kind": "volume", "source": "/data", "target": "x"}]}`, "{\"user\": \"\xff\"}",
+		`{"user": "\udc80"}`, `{"keep": false, "keep": true}`, `{"Keep": true}`,
 	} {
 		r.do("POST "+boxes, spec).is(400)
 	}

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"net/http"
 
@@ -9,18 +8,6 @@ import (
 	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
 )
-
-// maxObjects is far above what a valid body has, in its texts too.
-const maxObjects = 100_000
-
-// decodeMounts is decode for a body with mounts, each of which takes thirty
-// times more memory than the "{}" that can stand for it.
-func (c *call) decodeMounts(v any) error {
-	if bytes.Count(c.data.bytes, []byte("{")) > maxObjects {
-		return invalid("bad body: it has more than %d opening braces", maxObjects)
-	}
-	return c.decode(v)
-}
 
 func (c *call) create() error {
 	var req httpapi.Spec

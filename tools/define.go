@@ -3,7 +3,8 @@ package tools
 import (
 	"bytes"
 	"context"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"maps"
@@ -39,7 +40,7 @@ type definition[A any] struct {
 // define adds a tool to b. Only New may call it.
 func define[A any](b *Toolbox, d definition[A]) {
 	fields := fieldsOf(reflect.TypeFor[A]())
-	call := func(ctx context.Context, raw json.RawMessage) (Result, error) {
+	call := func(ctx context.Context, raw jsontext.Value) (Result, error) {
 		var args A
 		if err := decode(raw, fields, reflect.ValueOf(&args).Elem()); err != nil {
 			return Result{}, err
@@ -59,7 +60,7 @@ func define[A any](b *Toolbox, d definition[A]) {
 	}
 	b.tools = append(b.tools, Tool{
 		Name: d.name, Description: d.description, Schema: schemaOf(fields), Hints: d.hints,
-		Call: func(ctx context.Context, raw json.RawMessage) Result {
+		Call: func(ctx context.Context, raw jsontext.Value) Result {
 			if !b.enter() {
 				return errorResult(errors.New("the tools are closed"))
 			}
@@ -139,7 +140,7 @@ func jsonType(t reflect.Type) string {
 }
 
 // schemaOf keeps the fields in order, since models write arguments in that order.
-func schemaOf(fields []field) json.RawMessage {
+func schemaOf(fields []field) jsontext.Value {
 	var properties, required []string
 	for _, f := range fields {
 		schema, _ := json.Marshal(f) // only strings and finite numbers
@@ -153,15 +154,15 @@ func schemaOf(fields []field) json.RawMessage {
 }
 
 // decode fills the struct into. A null stands for an argument that is left out.
-func decode(raw json.RawMessage, fields []field, into reflect.Value) error {
+func decode(raw jsontext.Value, fields []field, into reflect.Value) error {
 	if len(raw) > maxArguments {
 		return fmt.Errorf("the arguments hold %d bytes: the most is %d", len(raw), maxArguments)
 	}
-	var given map[string]json.RawMessage
+	var given map[string]jsontext.Value
 	if len(bytes.TrimSpace(raw)) > 0 {
 		err := json.Unmarshal(raw, &given)
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return fmt.Errorf("the arguments must be a JSON object, not a JSON %s", wrong.Value)
+		if _, ok := errors.AsType[*json.SemanticError](err); ok {
+			return fmt.Errorf("the arguments must be a JSON object, not %s", shorten(string(raw), maxQuoted))
 		} else if err != nil {
 			return fmt.Errorf("the arguments are not valid JSON: %w", err)
 		}
@@ -183,7 +184,7 @@ func decode(raw json.RawMessage, fields []field, into reflect.Value) error {
 	return nil
 }
 
-func (f field) set(v reflect.Value, raw json.RawMessage) error {
+func (f field) set(v reflect.Value, raw jsontext.Value) error {
 	if raw == nil || string(raw) == "null" {
 		if f.required {
 			return errors.New("is required")
