@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"io/fs"
 	"maps"
 	"net/http"
 	"slices"
@@ -76,7 +77,7 @@ func (c *call) serveE2B(name string) {
 	ctx, cancel := context.WithCancel(c.r.Context())
 	defer cancel()
 	defer context.AfterFunc(s.ctx, cancel)()
-	err := s.e2b.Serve(flusher{&c.w}, c.r.WithContext(ctx), name, func(tenant, id string, streamed bool) (e2b.Sandboxes, io.Reader, error) {
+	admit := func(tenant, id string, body e2b.Body) (e2b.Sandboxes, io.Reader, error) {
 		c.view = view{tenant: s.tenants[tenant], via: "e2b", remote: c.r.RemoteAddr}
 		c.r.SetPathValue("name", id)
 		if err := s.begin(); err != nil {
@@ -87,17 +88,28 @@ func (c *call) serveE2B(name string) {
 			return nil, nil, err
 		}
 		leave = func() { c.view.requests.give(1); s.end() }
-		if c.body.limit = s.opts.Limits.Upload; streamed {
+		if c.body.limit, c.body.sparse = s.opts.Limits.Upload, body == e2b.Interactive; body != e2b.Whole {
 			return e2bView{&c.view}, &c.body, nil
 		}
 		err := c.receive(false)
 		return e2bView{&c.view}, bytes.NewReader(c.data.bytes), err
-	})
-	if err != nil {
+	}
+	if err := s.e2b.Serve(flusher{&c.w}, c.r.WithContext(ctx), name, e2b.Gate{Admit: admit, Once: c.onceE2B}); err != nil {
 		c.failure, _ = httpapi.NewError(err)
 		c.cut = errors.Is(err, http.ErrAbortHandler)
 	}
 	c.w.WriteHeader(http.StatusOK) // unless there has been a reply
+}
+
+func (c *call) onceE2B(key string, answer func(context.Context)) error {
+	ctx, cancel := context.WithCancel(c.server.ctx) // a repeat will want the result
+	defer cancel()
+	c.key = key
+	err := c.once(func(*call) error { answer(ctx); return nil }, cancel)
+	if reused, ok := errors.AsType[withStatus](err); ok {
+		return driver.Errorf(fs.ErrExist, "%s", reused.Error()) // that protocol has 409 for it
+	}
+	return err
 }
 
 // A flusher lets an [http.ResponseController] flush a reply, at the client's pace.

@@ -4,8 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"log/slog"
+	"net"
+	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -18,8 +22,18 @@ import (
 
 type e2bGrant struct{ SandboxID, EnvdAccessToken string }
 
-func (r *rig) postE2B(path string) (status int, grant e2bGrant) {
-	w, req := httptest.NewRecorder(), httptest.NewRequest("POST", path, nil)
+// e2bRig has no listener, so it can be in a bubble.
+func e2bRig(t *testing.T, backend driver.Provider) *rig {
+	s, err := New(t.Context(), sandbox.NewProvider(backend), Options{
+		Tenants: []Tenant{{Name: "alice", Tokens: []string{aliceToken}}}, Log: slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, s.Close()) })
+	return &rig{server: s}
+}
+
+func (r *rig) postE2B(path string, body ...string) (status int, grant e2bGrant) {
+	w, req := httptest.NewRecorder(), httptest.NewRequest("POST", path, strings.NewReader(strings.Join(body, "")))
 	req.Header.Set("X-Api-Key", aliceToken)
 	r.server.ServeHTTP(w, req)
 	_ = json.Unmarshal(w.Body.Bytes(), &grant) // some replies have no body
@@ -78,12 +92,7 @@ func TestAnE2BConnectWaitsForAPause(t *testing.T) {
 		case <-time.After(100 * time.Millisecond):
 		}
 	}}
-	var err error
-	r.server, err = New(t.Context(), sandbox.NewProvider(backend), Options{
-		Tenants: []Tenant{{Name: "alice", Tokens: []string{aliceToken}}}, Log: slog.New(slog.DiscardHandler),
-	})
-	require.NoError(t, err)
-	defer r.server.Close()
+	r = e2bRig(t, backend)
 	_, made := r.postE2B("/sandboxes")
 	id = made.SandboxID
 	status, _ := r.postE2B("/sandboxes/" + id + "/pause")
@@ -93,4 +102,77 @@ func TestAnE2BConnectWaitsForAPause(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, sandbox.StateRunning, info.State)
 	assert.False(t, info.Expires.IsZero())
+}
+
+// A piped reply has its request's deadlines on a connection.
+type piped struct {
+	http.ResponseWriter
+	conn net.Conn
+}
+
+func (p piped) SetReadDeadline(at time.Time) error { return p.conn.SetReadDeadline(at) }
+
+// The SDK's keepalives come every 50 s, which is far below the pace of an upload.
+func TestE2BInputMayBeSparseButNotStall(t *testing.T) {
+	for gap, want := range map[time.Duration]string{50 * time.Second: "\x02\x00\x00\x00\x02{}", 70 * time.Second: "too slowly"} {
+		synctest.Test(t, func(t *testing.T) {
+			r := e2bRig(t, mock.New(t).Provider().Driver())
+			_, made := r.postE2B("/sandboxes")
+			client, conn := net.Pipe()
+			done := make(chan struct{})
+			go func() {
+				defer close(done)
+				defer client.Close()
+				for range 4 {
+					time.Sleep(gap)
+					_, _ = client.Write([]byte("\x00\x00\x00\x00\x10" + `{"keepalive":{}}`)) // the reply tells of a failure
+				}
+			}()
+			w, req := httptest.NewRecorder(), httptest.NewRequest("POST", "/process.Process/StreamInput", conn)
+			req.Header = http.Header{"E2b-Sandbox-Id": {made.SandboxID}, "X-Access-Token": {made.EnvdAccessToken}, "Content-Type": {"application/connect+json"}}
+			r.server.ServeHTTP(piped{w, conn}, req)
+			assert.Contains(t, w.Body.String(), want)
+			require.NoError(t, conn.Close())
+			<-done
+		})
+	}
+}
+
+// mutes is a backend whose sandboxes answer no Stat until a channel is closed.
+type mutes struct {
+	driver.Provider
+	until chan struct{}
+}
+
+type mute struct {
+	driver.Sandbox
+	until chan struct{}
+}
+
+func (p mutes) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
+	sb, err := p.Provider.Create(ctx, spec)
+	return mute{sb, p.until}, err
+}
+
+func (m mute) Stat(ctx context.Context, req driver.StatRequest) (driver.FileInfo, error) {
+	select {
+	case <-m.until:
+		return m.Sandbox.Stat(ctx, req)
+	case <-ctx.Done():
+		return driver.FileInfo{}, ctx.Err()
+	}
+}
+
+func TestAStrictE2BPauseNeedsAnAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const strict = `{"requireHealthyGuest":true}`
+		recovered := make(chan struct{})
+		r := e2bRig(t, mutes{mock.New(t).Provider().Driver(), recovered})
+		_, made := r.postE2B("/sandboxes")
+		status, _ := r.postE2B("/sandboxes/"+made.SandboxID+"/pause", strict)
+		assert.Equal(t, 503, status)
+		close(recovered)
+		status, _ = r.postE2B("/sandboxes/"+made.SandboxID+"/pause", strict)
+		assert.Equal(t, 204, status, "it should have been running still")
+	})
 }

@@ -32,6 +32,8 @@ type body struct {
 	control *http.ResponseController
 	stall   time.Duration
 	limit   int64
+	// sparse lets a body be as slow as it likes, so long as it never stalls.
+	sparse bool
 
 	mu       sync.Mutex
 	size     int64
@@ -61,6 +63,9 @@ func (b *body) Read(p []byte) (int, error) {
 	}
 	_ = b.control.SetReadDeadline(time.Time{})
 	b.patience = min(b.stall, b.patience-time.Since(began)+time.Duration(n)*bytePace)
+	if b.sparse {
+		b.patience = b.stall
+	}
 	switch b.size += int64(n); {
 	case b.size > b.limit:
 		b.err = tooLarge("the body", b.limit)

@@ -24,11 +24,14 @@ type call struct {
 	*Handler
 	route
 	name  string
+	gate  Gate
 	ctx   context.Context
 	w     http.ResponseWriter
 	r     *http.Request
 	query url.Values
 	body  io.Reader
+	// finished is set once the client has been told the outcome.
+	finished bool
 
 	tenant    tenant
 	key       string // on a control route
@@ -41,14 +44,14 @@ type call struct {
 	stream     stream
 }
 
-func (c *call) run(admit Admit) (err error) {
+func (c *call) run() (err error) {
 	if c.query, err = url.ParseQuery(c.r.URL.RawQuery); err != nil {
 		return invalid("bad query: %w", err)
 	}
 	if err := c.authenticate(); err != nil {
 		return err
 	}
-	if c.sandboxes, c.body, err = admit(c.tenant.name, c.id, c.streamed); err != nil {
+	if c.sandboxes, c.body, err = c.gate.Admit(c.tenant.name, c.id, c.arrival); err != nil {
 		return err
 	}
 	if err := c.checkQuery(); err != nil {
@@ -153,7 +156,10 @@ type object = map[string]any
 
 // finish tells the client of err, in the form that its route has.
 func (c *call) finish(err error) error {
-	if err == nil && c.kind == streaming {
+	if c.finished {
+		return err
+	}
+	if c.finished = true; err == nil && c.kind == streaming {
 		return c.endStream(object{})
 	} else if err == nil || errors.Is(err, http.ErrAbortHandler) {
 		return err
@@ -169,8 +175,12 @@ func (c *call) finish(err error) error {
 	if full := strings.HasSuffix(err.Error(), "no space left on device"); full && c.kind == signed {
 		class.status = http.StatusInsufficientStorage
 	}
+	if c.kind == control && class.status == http.StatusGatewayTimeout {
+		c.w.Header().Set("Should-Retry", "false") // it may have been done
+	}
 	failure := object{"code": class.code, "message": err.Error()}
-	if c.kind < unary {
+	// The SDKs read the message of a stream's 502 only in the form that E2B's proxy gives it.
+	if c.kind < unary || c.kind == streaming && !c.stream.began && class.status == http.StatusBadGateway {
 		failure["code"] = class.status
 	}
 	// The client is gone if these fail.

@@ -91,15 +91,21 @@ func serverStream[T any](handle func(*call, T) error) route {
 			return invalid("something follows the request's one message")
 		}
 		c.stream.keepalive = cmp.Or(keepalive, defaultKeepalive)
-		ctx, drop := context.WithCancelCause(c.ctx)
-		defer drop(nil)
-		c.ctx = ctx
-		defer c.track(drop)()
-		if err = handle(c, req); err != nil && errors.Is(context.Cause(ctx), errGone) {
-			return errGone
-		}
-		return err
+		return c.whileRunning(func() error { return handle(c, req) })
 	}}
+}
+
+// whileRunning ends the call's context when its sandbox is killed or paused, and then tells of that.
+func (c *call) whileRunning(handle func() error) error {
+	ctx, drop := context.WithCancelCause(c.ctx)
+	defer drop(nil)
+	c.ctx = ctx
+	defer c.track(drop)()
+	err := handle()
+	if err != nil && errors.Is(context.Cause(ctx), errGone) {
+		return errGone
+	}
+	return err
 }
 
 // receive reads the next envelope of the request, or returns io.EOF after the last.

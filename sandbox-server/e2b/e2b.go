@@ -46,7 +46,7 @@ type Options struct {
 	Templates []string
 	// OpenNetwork and Egress say which kinds of network the operator allows.
 	OpenNetwork, Egress bool
-	// Limits are those that every sandbox gets.
+	// Limits are those of a sandbox that asks for no size.
 	Limits sandbox.Limits
 	// Upload bounds the bytes of an upload once it is decompressed.
 	Upload int64
@@ -57,9 +57,26 @@ type Options struct {
 	All func(context.Context) ([]sandbox.Info, error)
 }
 
-// An Admit lets a request through once its tenant and any sandbox are known, and returns its
-// body. One that is not streamed must be small enough for memory.
-type Admit func(tenant, id string, streamed bool) (Sandboxes, io.Reader, error)
+// A Body says how a request's body arrives.
+type Body uint8
+
+const (
+	// Whole must be small enough for memory.
+	Whole Body = iota
+	// Streamed is read as it comes.
+	Streamed
+	// Interactive is streamed, and may be as sparse as typing.
+	Interactive
+)
+
+// A Gate holds one request to the rules of the server that mounts a [Handler].
+type Gate struct {
+	// Admit lets the request through once its tenant and any sandbox are known, and returns its body.
+	Admit func(tenant, id string, body Body) (Sandboxes, io.Reader, error)
+	// Once calls answer with a context that outlasts the client, or repeats the reply
+	// that the request with this idempotency key has had. It fails if it does neither.
+	Once func(key string, answer func(context.Context)) error
+}
 
 // A Handler answers the protocol's routes.
 type Handler struct {
@@ -106,10 +123,9 @@ const (
 )
 
 type route struct {
-	kind   kind
-	handle func(*call) error
-	// streamed marks a request's body that is not held in memory.
-	streamed bool
+	kind    kind
+	handle  func(*call) error
+	arrival Body
 	// params are all that its query may have.
 	params []string
 }
@@ -119,8 +135,8 @@ const processes, files = "POST /process.Process/", "POST /filesystem.Filesystem/
 var fileParams = []string{"path", "username", "signature", "signature_expiration"}
 
 var routes = map[string]route{
-	"POST /sandboxes":                 {handle: (*call).create},
-	"POST /v2/sandboxes":              {handle: (*call).create},
+	"POST /sandboxes":                 {handle: (*call).createOnce},
+	"POST /v2/sandboxes":              {handle: (*call).createOnce},
 	"GET /sandboxes":                  {handle: (*call).list, params: []string{"metadata"}},
 	"GET /v2/sandboxes":               {handle: (*call).list, params: listParams},
 	"GET /sandboxes/{id}":             {handle: (*call).describe},
@@ -132,15 +148,17 @@ var routes = map[string]route{
 	"PUT /sandboxes/{id}/network":     {handle: (*call).setNetwork},
 	"GET /sandboxes/{id}/metrics":     {handle: (*call).metrics, params: []string{"start", "end"}},
 
+	"PUT /sandboxes/{id}/paused-retention": {handle: (*call).setRetention},
+
 	healthRoute:   {kind: inside, handle: (*call).health},
 	"GET /files":  {kind: signed, handle: (*call).download, params: fileParams},
-	"POST /files": {kind: signed, handle: (*call).upload, streamed: true, params: fileParams},
+	"POST /files": {kind: signed, handle: (*call).upload, arrival: Streamed, params: fileParams},
 
 	processes + "Start":       serverStream((*call).start),
 	processes + "Connect":     serverStream((*call).attach),
 	processes + "List":        method((*call).listProcesses),
 	processes + "SendInput":   method((*call).sendInput),
-	processes + "StreamInput": {kind: streaming, handle: (*call).streamInput, streamed: true},
+	processes + "StreamInput": {kind: streaming, handle: (*call).streamInput, arrival: Interactive},
 	processes + "CloseStdin":  method((*call).closeStdin),
 	processes + "SendSignal":  method((*call).sendSignal),
 	processes + "Update":      method((*call).resize),
@@ -182,12 +200,12 @@ func (h *Handler) Route(r *http.Request) string {
 // Serve answers a request for the route that Route named, and returns the
 // failure that the client was told of. After one that matches
 // [http.ErrAbortHandler], the caller must cut the connection.
-func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, name string, admit Admit) error {
-	c := &call{Handler: h, w: w, r: r, ctx: r.Context(), name: name, route: routes[name]}
+func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, name string, gate Gate) error {
+	c := &call{Handler: h, w: w, r: r, ctx: r.Context(), name: name, gate: gate, route: routes[name]}
 	if c.handle == nil {
 		if c.handle = (*call).refuse; r.Header.Get(headerSandbox) != "" {
 			c.kind = inside
 		}
 	}
-	return c.finish(c.run(admit))
+	return c.finish(c.run())
 }

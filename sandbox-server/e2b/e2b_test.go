@@ -24,13 +24,17 @@ import (
 
 // Sandboxes outlive a daemon's release, and their clients keep their tokens.
 func TestWhatIsStoredStaysReadable(t *testing.T) {
-	const label = `{"format":1,"template":"base","metadata":{"a":"b"},"timeout":60,"autoPause":true,"autoResume":true}`
-	b, ours := boxOf(sandbox.Info{Labels: map[string]string{"e2b": label}, Expires: time.Date(2030, 1, 31, 0, 0, 0, 0, time.UTC)})
+	const label = `{"format":1,"template":"base","metadata":{"a":"b"},"timeout":60,"autoPause":true,"autoResume":true,"retention":7,"cpuCount":2,"memoryMB":512}`
+	b, ours := boxOf(sandbox.Info{State: sandbox.StateRunning, Labels: map[string]string{"e2b": label}, Expires: time.Date(2030, 1, 31, 0, 0, 0, 0, time.UTC)})
 	assert.True(t, ours)
-	assert.Equal(t, record{1, "base", map[string]string{"a": "b"}, 60, true, true}, b.record)
+	assert.Equal(t, record{1, "base", map[string]string{"a": "b"}, 60, true, true, 7, size{2, 512}}, b.record)
 	assert.Equal(t, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), b.end())
 	assert.Equal(t, "i37a8eec1ce19", prefixOf("default"))
 	assert.Equal(t, "c5d53923d2ef31d417ecc3a8b715876df8beef399339a9dcc81711422ed3dc56", accessToken("secret", "key", "id"))
+
+	b, ours = boxOf(sandbox.Info{Labels: map[string]string{"e2b": `{"format":1,"template":"base","timeout":60}`}})
+	assert.True(t, ours)
+	assert.Equal(t, record{Format: 1, Template: "base", Timeout: 60}, b.record)
 
 	_, ours = boxOf(sandbox.Info{Labels: map[string]string{"e2b": `{"format":2}`}})
 	assert.False(t, ours)

@@ -36,6 +36,7 @@ type entry struct {
 	Group       string            `json:"group"`
 	Modified    time.Time         `json:"modifiedTime,omitzero"`
 	Target      string            `json:"symlinkTarget,omitempty"`
+	IsSymlink   bool              `json:"isSymlink,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 }
 
@@ -43,7 +44,7 @@ type entry struct {
 func entryOf(name string, info sandbox.FileInfo) entry {
 	d, mode := info.Details, info.Mode
 	e := entry{Name: path.Base(name), Path: name, Size: info.Size, Permissions: mode.String(), Owner: d.Owner, Group: d.Group, Target: info.Link}
-	if d.Resolved != "" {
+	if e.IsSymlink = mode.Type() == fs.ModeSymlink; d.Resolved != "" {
 		e.Target, mode = d.Resolved, d.ResolvedMode
 	}
 	switch e.Mode = mode.Perm(); mode.Type() {

@@ -18,6 +18,8 @@ const (
 	reprieve = 30 * 24 * time.Hour
 	// backgroundWait bounds work that no single client waits for.
 	backgroundWait = 2 * time.Minute
+	// answerWait is how long a strict pause waits for a sign of life.
+	answerWait = 10 * time.Second
 )
 
 var errNoPause = unsupported("this backend cannot pause a sandbox")
@@ -31,7 +33,7 @@ func (r record) life(timeout time.Duration) time.Duration {
 
 // end is when the timeout passes. A paused sandbox has none.
 func (b box) end() time.Time {
-	if b.Expires.IsZero() {
+	if !b.running() {
 		return time.Time{}
 	}
 	return b.Expires.Add(-b.life(0))
@@ -74,8 +76,8 @@ func (h *Handler) change(ctx context.Context, all Sandboxes, id string) (b box, 
 		}
 	}
 	if b, err = peek(ctx, all, id); err == nil && b.due() {
-		err = h.freeze(ctx, all, id)
-		b.State, b.Expires = sandbox.StatePaused, time.Time{}
+		b.Expires, err = h.freeze(ctx, all, b)
+		b.State = sandbox.StatePaused
 	}
 	return b, func() {
 		h.mu.Lock()
@@ -116,6 +118,7 @@ func (c *call) setTimeout() error {
 func (c *call) connect() error {
 	var req struct {
 		seconds
+		sizeRequest
 		Memory *bool `json:"memory"`
 	}
 	if err := c.decode(&req); err != nil {
@@ -125,6 +128,9 @@ func (c *call) connect() error {
 	defer done()
 	timeout, timeoutErr := req.duration()
 	if err = cmp.Or(timeoutErr, keepsMemory(req.Memory), err); err != nil {
+		return err
+	}
+	if err := c.keepsSize(b, req.sizeRequest); err != nil {
 		return err
 	}
 	status := http.StatusOK
@@ -137,6 +143,22 @@ func (c *call) connect() error {
 		return err
 	}
 	return c.grant(status, b)
+}
+
+func (c *call) keepsSize(b box, req sizeRequest) error {
+	want, err := req.size()
+	if err != nil || want == (size{}) {
+		return err
+	}
+	room := c.roomOf(b)
+	return lacking(want.CPUs != 0 && int(want.CPUs) != room.CPUs || want.MemoryMB != 0 && int64(want.MemoryMB) != room.Memory>>20).
+		refuse("a resume at another size: give cpuCount and memoryMB to create")
+}
+
+// setRetention would have to change a label.
+func (c *call) setRetention() error {
+	_, err := c.find()
+	return cmp.Or(err, unsupported("sandboxd cannot change a sandbox's paused retention: give it to create"))
 }
 
 // wake sets the deadline last, so that a failure cannot cost a paused sandbox its life.
@@ -157,6 +179,7 @@ func (c *call) wake(b box, timeout time.Duration) error {
 func (c *call) pause() error {
 	var req struct {
 		Memory *bool `json:"memory"`
+		Strict bool  `json:"requireHealthyGuest"`
 	}
 	b, done, err := c.change(c.ctx, c.sandboxes, c.id)
 	defer done()
@@ -168,31 +191,54 @@ func (c *call) pause() error {
 	if b.State != sandbox.StateRunning {
 		return driver.Errorf(fs.ErrExist, "sandbox %q is paused already", b.Name)
 	}
-	return c.done(c.freeze(c.ctx, c.sandboxes, b.Name))
+	if req.Strict {
+		if err := c.probe(); err != nil {
+			c.w.Header().Set("Should-Retry", "false") // it has been waited for
+			return driver.Errorf(sandbox.ErrUnavailable, "sandbox %q does not answer, so it was not paused: %s", b.Name, err.Error())
+		}
+	}
+	_, err = c.freeze(c.ctx, c.sandboxes, b)
+	return c.done(err)
 }
 
-// freeze pauses a sandbox, which then has no deadline.
-func (h *Handler) freeze(ctx context.Context, all Sandboxes, id string) error {
-	// Half of this would leave it running with no deadline.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backgroundWait)
+func (c *call) probe() error {
+	ctx, cancel := context.WithTimeout(c.ctx, answerWait)
 	defer cancel()
-	sb, err := all.Open(ctx, id)
+	sb, err := c.sandboxes.Open(ctx, c.id)
 	if err != nil {
 		return err
 	}
 	defer sb.Close()
+	_, err = sb.Lstat(ctx, "/")
+	return err
+}
+
+// freeze pauses a sandbox and returns its new deadline, which only a retention gives it.
+func (h *Handler) freeze(ctx context.Context, all Sandboxes, b box) (until time.Time, err error) {
+	// Half of this would leave it running with no deadline.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backgroundWait)
+	defer cancel()
+	sb, err := all.Open(ctx, b.Name)
+	if err != nil {
+		return until, err
+	}
+	defer sb.Close()
 	if !sb.Capabilities().Pause {
-		return errNoPause
+		return until, errNoPause
 	}
 	// In this order, no request finds it frozen and takes that for a broken connection.
-	if err := all.SetDeadline(ctx, id, time.Time{}); err != nil {
-		return err
+	if err := all.SetDeadline(ctx, b.Name, time.Time{}); err != nil {
+		return until, err
 	}
-	h.dropStreams(id)
+	h.dropStreams(b.Name)
 	if err := sb.Pause(ctx); err != nil {
-		return errors.Join(err, all.SetDeadline(ctx, id, sb.Info().Expires))
+		return until, errors.Join(err, all.SetDeadline(ctx, b.Name, sb.Info().Expires))
 	}
-	return nil
+	if b.Retention == 0 {
+		return until, nil
+	}
+	until = time.Now().Add(time.Duration(b.Retention) * time.Second)
+	return until, all.SetDeadline(ctx, b.Name, until)
 }
 
 // setAlarm has a sandbox that pauses by itself looked at when its timeout passes.

@@ -55,7 +55,7 @@ func (c *call) metrics() error {
 	if err != nil {
 		return err
 	}
-	at, room := time.Now(), c.limit(after.Room)
+	at, room := time.Now(), c.limit(b, after.Room)
 	busy := float64(after.CPU-before.CPU) / float64(at.Sub(began)) / float64(max(room.CPUs, 1))
 	return c.json(http.StatusOK, []object{{
 		"timestamp": at.UTC(), "timestampUnix": at.Unix(), "cpuCount": room.CPUs, "cpuUsedPct": 100 * min(max(busy, 0), 1),

@@ -20,13 +20,16 @@ type network struct {
 	Public lacking  `json:"allowPublicTraffic"`
 	Mask   lacking  `json:"maskRequestHost"`
 	HTTPS  lacking  `json:"httpsPorts"`
+	Expose lacking  `json:"exposeLocalhostPorts"`
+	DNS    lacking  `json:"dnsServers"`
 }
 
 // egress returns the rules that mean the same. E2B allows all that is not
 // denied, and lets an allow win; ours deny all that is not allowed, and a deny wins.
 func (n network) egress(internet *bool) (e httpapi.Egress, err error) {
 	err = cmp.Or(n.Rules.refuse("network rules that change requests"), n.Proxy.refuse("an egressProxy"),
-		(n.Public || n.Mask || n.HTTPS).refuse("public URLs for a sandbox's ports (allowPublicTraffic, maskRequestHost, httpsPorts)"))
+		n.DNS.refuse("dnsServers: its egress proxy looks names up itself"),
+		(n.Public || n.Mask || n.HTTPS || n.Expose).refuse("public URLs for a sandbox's ports (allowPublicTraffic, maskRequestHost, httpsPorts, exposeLocalhostPorts)"))
 	switch closed := internet != nil && !*internet || slices.Contains(n.Deny, allTraffic); {
 	case slices.Contains(n.Allow, allTraffic):
 		e.Allow = append(slices.DeleteFunc(n.Allow, func(rule string) bool { return rule == allTraffic }), "*")

@@ -259,7 +259,9 @@ func (c *call) sendInput(req struct {
 
 func (c *call) closeStdin(req selection) (object, error) { return c.feed(req, input{}, true) }
 
-func (c *call) streamInput() error {
+func (c *call) streamInput() error { return c.whileRunning(c.feedAll) }
+
+func (c *call) feedAll() error {
 	cancel, err := c.bound()
 	defer cancel()
 	var target *selection
@@ -281,6 +283,8 @@ func (c *call) streamInput() error {
 			return invalid("input came before the event that names its process")
 		case event.Data != nil:
 			_, err = c.feed(*target, *event.Data, false)
+		case event.Start != nil:
+			_, err = c.process(*target)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/wire/httpapi"
 )
 
 const (
@@ -21,9 +22,10 @@ const (
 	envdVersion = "0.6.4"
 	clientID    = "sandboxd"
 
-	baseTemplate   = "base"
-	defaultTimeout = 5 * time.Minute
-	longest        = 10 * 365 * 24 * time.Hour
+	baseTemplate     = "base"
+	defaultTimeout   = 5 * time.Minute
+	longest          = 10 * 365 * 24 * time.Hour
+	longestRetention = 10 * longest
 
 	recordLabel  = "e2b"
 	recordFormat = 1
@@ -38,6 +40,33 @@ type record struct {
 	Timeout    int64 `json:"timeout"`
 	AutoPause  bool  `json:"autoPause,omitempty"`
 	AutoResume bool  `json:"autoResume,omitempty"`
+	// Retention is how many seconds it may stay paused, or 0 for ever.
+	Retention int64 `json:"retention,omitempty"`
+	size
+}
+
+// A size is what a client asked for. A zero field leaves that to the operator.
+type size struct {
+	CPUs     uint32 `json:"cpuCount,omitempty"`
+	MemoryMB uint32 `json:"memoryMB,omitempty"`
+}
+
+func (s size) limits() sandbox.Limits {
+	return sandbox.Limits{CPUs: float64(s.CPUs), Memory: int64(s.MemoryMB) << 20}
+}
+
+// A sizeRequest tells a 0, which would lift a limit, from an absent field.
+type sizeRequest struct {
+	CPUs     *uint32 `json:"cpuCount"`
+	MemoryMB *uint32 `json:"memoryMB"`
+}
+
+func (r sizeRequest) size() (size, error) {
+	s := size{*cmp.Or(r.CPUs, new(uint32)), *cmp.Or(r.MemoryMB, new(uint32))}
+	if r.CPUs != nil && s.CPUs == 0 || r.MemoryMB != nil && s.MemoryMB == 0 {
+		return s, invalid("cpuCount and memoryMB must be at least 1")
+	}
+	return s, nil
 }
 
 // A box is a sandbox that was made through this protocol.
@@ -131,6 +160,8 @@ func keepsMemory(memory *bool) error {
 
 type createRequest struct {
 	seconds
+	sizeRequest
+	Retention       *int64            `json:"pausedRetentionSeconds"`
 	Template        string            `json:"templateID"`
 	Metadata        map[string]string `json:"metadata"`
 	Env             map[string]string `json:"envVars"`
@@ -148,17 +179,45 @@ type createRequest struct {
 	Volumes lacking `json:"volumeMounts"`
 }
 
+func (req createRequest) record() (record, error) {
+	timeout, timeoutErr := req.duration()
+	size, sizeErr := req.size()
+	r := record{
+		Format: recordFormat, Template: cmp.Or(req.Template, baseTemplate), Metadata: req.Metadata, Timeout: int64(timeout / time.Second),
+		AutoPause: req.AutoPause, AutoResume: req.AutoResume.Enabled, size: size,
+	}
+	if req.Retention != nil {
+		if r.Retention = *req.Retention; r.Retention < 1 || r.Retention > int64(longestRetention/time.Second) {
+			return r, invalid("the paused retention must be from 1 to %d seconds", longestRetention/time.Second)
+		}
+	}
+	return r, cmp.Or(timeoutErr, sizeErr)
+}
+
+// createOnce makes one sandbox for all the requests that have the same idempotency key.
+func (c *call) createOnce() (err error) {
+	key := c.r.Header.Get(httpapi.HeaderIdempotencyKey)
+	if key == "" {
+		return c.create()
+	}
+	refusal := c.gate.Once(key, func(ctx context.Context) {
+		c.ctx = ctx
+		err = c.finish(c.create()) // a failure is repeated too
+	})
+	return cmp.Or(refusal, err)
+}
+
 func (c *call) create() error {
 	var req createRequest
 	if err := c.decode(&req); err != nil {
 		return err
 	}
-	timeout, err := req.duration()
-	r := record{recordFormat, cmp.Or(req.Template, baseTemplate), req.Metadata, int64(timeout / time.Second), req.AutoPause, req.AutoResume.Enabled}
+	r, err := req.record()
+	timeout := time.Duration(r.Timeout) * time.Second
 	label, _ := json.Marshal(r) // strings and numbers cannot fail
 	spec := sandbox.Spec{
 		Name: c.tenant.newID(), Keep: true, TTL: max(r.life(timeout), time.Second), Labels: map[string]string{recordLabel: string(label)},
-		User: defaultUser, Workspace: defaultHome, Env: req.Env,
+		User: defaultUser, Workspace: defaultHome, Env: req.Env, Limits: r.limits(),
 	}
 	egress, networkErr := c.chooseNetwork(&spec, req.Internet, req.Network)
 	if err = cmp.Or(err, req.MCP.refuse("the MCP gateway"), req.IAM.refuse("workload identity (iam)"), req.Volumes.refuse("E2B's volumes"),
@@ -219,12 +278,19 @@ func (c *call) describe() error {
 
 func (c *call) description(b box) object {
 	room := c.roomOf(b)
-	return object{
+	about := object{
 		"sandboxID": b.Name, "templateID": b.Template, "alias": b.Template, "clientID": clientID, "envdVersion": envdVersion,
 		"metadata": filled(b.Metadata), "state": b.state(), "startedAt": b.Created.UTC(), "endAt": cmp.Or(b.end(), time.Now()).UTC(),
 		"cpuCount": room.CPUs, "memoryMB": room.Memory >> 20, "diskSizeMB": room.Disk >> 20,
 		"lifecycle": object{"onTimeout": map[bool]string{true: "pause", false: "kill"}[b.AutoPause], "autoResume": b.AutoResume},
 	}
+	if b.Retention > 0 {
+		about["pausedRetentionSeconds"] = b.Retention
+	}
+	if !b.running() && !b.Expires.IsZero() {
+		about["expiresAt"] = b.Expires.UTC()
+	}
+	return about
 }
 
 func filled(m map[string]string) map[string]string {
@@ -234,17 +300,17 @@ func filled(m map[string]string) map[string]string {
 	return m
 }
 
-// roomOf gives every sandbox the figures of the last that was measured: they all
-// have the same limits, and a listing should not wake them.
+// roomOf gives every sandbox the figures of the last that was measured, but for
+// its limits: a listing should not wake them.
 func (c *call) roomOf(b box) sandbox.Room {
 	if c.room.Load() == nil && b.running() {
 		_, _ = c.measure(b.Name) // without it, the limits are all that is known
 	}
-	return c.limit(*cmp.Or(c.room.Load(), &sandbox.Room{}))
+	return c.limit(b, *cmp.Or(c.room.Load(), &sandbox.Room{}))
 }
 
-func (h *Handler) limit(room sandbox.Room) sandbox.Room {
-	room.CPUs = cmp.Or(int(math.Ceil(h.opts.Limits.CPUs)), room.CPUs)
-	room.Memory = cmp.Or(h.opts.Limits.Memory, room.Memory)
+func (h *Handler) limit(b box, room sandbox.Room) sandbox.Room {
+	room.CPUs = cmp.Or(int(b.CPUs), int(math.Ceil(h.opts.Limits.CPUs)), room.CPUs)
+	room.Memory = cmp.Or(b.limits().Memory, h.opts.Limits.Memory, room.Memory)
 	return room
 }
