@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -52,7 +53,7 @@ func installSDK(t *testing.T) string {
 	require.NoError(t, err)
 	return cached(t, fmt.Sprintf("e2b-%.6x", sha256.Sum256(lock)), func(dir string) {
 		require.NoError(t, os.CopyFS(dir, os.DirFS("testdata")))
-		run(t, dir, nil, need.Program(t, "npm"), "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
+		run(t, dir, nil, need.Program(t, "npm"), "ci", "--engine-strict", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
 	}) + "/node_modules"
 }
 
@@ -77,17 +78,18 @@ func buildBase(t *testing.T, host string) string {
 func TestTheSDK(t *testing.T) {
 	need.Everything(t)
 	node, modules, sandboxd := need.Program(t, "node"), installSDK(t), need.Command(t, "sandboxd")
-	drive := func(t *testing.T, backend string, flags ...string) {
+	driveOne := func(t *testing.T, sdk, backend string, flags []string) {
 		dir := need.PublicDir(t)
 		require.NoError(t, os.CopyFS(dir, os.DirFS("testdata")))
 		require.NoError(t, os.Symlink(modules, dir+"/node_modules"))
 		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 		defer cancel()
-		cmd := exec.CommandContext(ctx, node, append([]string{"--test-reporter=spec", "main.mjs", sandboxd}, flags...)...)
+		args := []string{"--test-reporter=spec", "--conditions=" + sdk, "main.mjs", sandboxd}
+		cmd := exec.CommandContext(ctx, node, append(args, flags...)...)
 		const url = "http://127.0.0.1:8080"
 		cmd.Dir, cmd.Env = dir, []string{
 			"E2B_API_URL=" + url, "E2B_SANDBOX_URL=" + url, "E2B_DOMAIN=sandbox.invalid", "E2B_API_KEY=" + rand.Text(),
-			"BACKEND=" + backend, "PATH=" + os.Getenv("PATH"), "HOME=" + dir, "SANDSEAM_GUEST_DIR=" + os.Getenv("SANDSEAM_GUEST_DIR"),
+			"SDK=" + sdk, "BACKEND=" + backend, "PATH=" + os.Getenv("PATH"), "HOME=" + dir, "SANDSEAM_GUEST_DIR=" + os.Getenv("SANDSEAM_GUEST_DIR"),
 		}
 		// The daemon is in its group.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -100,6 +102,14 @@ func TestTheSDK(t *testing.T) {
 		t.Logf("%s", out)
 		require.NoError(t, err)
 		assert.Contains(t, string(out), "ℹ fail 0\nℹ cancelled 0\nℹ skipped 0\n")
+	}
+	drive := func(t *testing.T, backend string, flags ...string) {
+		// The cases mostly wait, so they need not queue for -parallel.
+		var all sync.WaitGroup
+		for _, sdk := range []string{"e2b", "e2b-oldest"} { // as package.json names them
+			all.Go(func() { t.Run(sdk, func(t *testing.T) { driveOne(t, sdk, backend, flags) }) })
+		}
+		all.Wait()
 	}
 	t.Run("local", func(t *testing.T) {
 		t.Parallel()

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { it } from 'node:test'
-import { AuthenticationError, CommandExitError, InvalidArgumentError, NotFoundError, TimeoutError } from 'e2b'
+import { AuthenticationError, CommandExitError, InvalidArgumentError, NotFoundError, TimeoutError } from '#e2b'
 import { docker, envelope, eventually, rpc, sh, shared } from './rig.mjs'
 
 const listed = async (sb, pid) => (await sb.commands.list()).find((p) => p.pid === pid)
@@ -109,7 +109,7 @@ export default function () {
     assert.deepEqual(await rpc(sb, 'process.Process/StreamInput', Buffer.concat(input.map(envelope))), [{}, {}])
     const all = (await events).map((message) => message.event ?? message)
     assert.ok(all.some((event) => event.keepalive))
-    assert.equal(Buffer.concat(all.map((event) => Buffer.from(event.data?.stdout ?? '', 'base64'))).toString('hex'), 'fbff')
+    assert.equal(all.map((event) => Uint8Array.fromBase64(event.data?.stdout ?? '').toHex()).join(''), 'fbff')
     assert.deepEqual(all.slice(-2), [{ end: { exitCode: 0, exited: true, status: 'exit status 0' } }, {}])
   })
 

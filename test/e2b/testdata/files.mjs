@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
 import { it } from 'node:test'
-import { FileNotFoundError, InvalidArgumentError } from 'e2b'
-import { eventually, rpc, sh, shared } from './rig.mjs'
+import { FileNotFoundError, InvalidArgumentError } from '#e2b'
+import { eventually, latest, rpc, sh, shared } from './rig.mjs'
 
 export default function () {
   it('writes and reads in every form', async () => {
@@ -19,7 +19,7 @@ export default function () {
       assert.ok(data.equals(await sb.files.read('forms/big', { format: 'bytes', ...opts })))
     }
     assert.equal((await sb.files.read('forms/big', { format: 'blob' })).size, data.length)
-    assert.ok(data.equals(Buffer.from(await new Response(await sb.files.read('forms/big', { format: 'stream' })).arrayBuffer())))
+    assert.ok(data.equals(Buffer.concat(await Array.fromAsync(await sb.files.read('forms/big', { format: 'stream' })))))
     await assert.rejects(sb.files.read('forms/missing'), FileNotFoundError)
     await assert.rejects(sb.files.read('forms'), InvalidArgumentError)
   })
@@ -52,10 +52,12 @@ export default function () {
     assert.deepEqual(await files.getInfo('tree/dir/file'), {
       name: 'file', type: 'file', path: '/home/user/tree/dir/file', size: 5, mode: 0o644, permissions: '-rw-r--r--',
       owner: 'user', group: 'user', modifiedTime: new Date(1e12), symlinkTarget: undefined, metadata: undefined,
+      ...(latest && { symlinkTargetType: undefined }),
     })
     const brief = async (opts) => (await files.list('tree', opts)).map((e) => [e.path.slice('/home/user/tree/'.length), e.type, e.symlinkTarget])
-    const top = [['broken', 'symlink', 'nowhere'], ['dir', 'dir', undefined], ['link', 'dir', '/home/user/tree/dir']]
+    const top = [['broken', 'symlink', 'nowhere'], ['dir', 'dir', undefined], ['link', latest ? 'symlink' : 'dir', '/home/user/tree/dir']]
     assert.deepEqual(await brief(), top)
+    if (latest) assert.deepEqual((await files.list('tree')).map((e) => e.symlinkTargetType), [undefined, undefined, 'dir'])
     assert.deepEqual(await brief({ depth: 5 }), top.toSpliced(2, 0, ['dir/file', 'file', undefined]))
     await assert.rejects(files.list('tree/dir/file'), InvalidArgumentError)
     await assert.rejects(files.makeDir('tree/dir/file'), InvalidArgumentError)

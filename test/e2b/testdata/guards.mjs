@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { it } from 'node:test'
 import { gzipSync } from 'node:zlib'
-import { AuthenticationError, Sandbox, SandboxNotFoundError } from 'e2b'
+import { AuthenticationError, Sandbox, SandboxNotFoundError } from '#e2b'
 import { docker, envelope, inside, key, list, otherKey, rpc, shared, url } from './rig.mjs'
 
 // failure returns a reply's status, once its body has proved to be the protocol's error.
@@ -40,7 +40,7 @@ export default function () {
   it('answers malformed control requests', async () => {
     const { sandboxId } = await shared()
     const headers = { 'X-API-KEY': key }
-    for (const body of ['{', '[]', '{} {}', '{"timeout":-1}', '{"timeout":1e30}', '{"unknown":1}', '{"envVars":{"=":""}}', Buffer.from('{"templateID":"\xff"}', 'latin1')]) {
+    for (const body of ['{', '[]', '{} {}', '{"timeout":-1}', '{"timeout":1e30}', '{"unknown":1}', '{"cpuCount":0}', '{"memoryMB":-1}', '{"pausedRetentionSeconds":0}', '{"pausedRetentionSeconds":3153600001}', '{"envVars":{"=":""}}', Buffer.from('{"templateID":"\xff"}', 'latin1')]) {
       assert.equal(await failure('/v2/sandboxes', { method: 'POST', headers, body }), 400, String(body))
     }
     for (const query of ['limit=0', 'state=gone', 'nextToken=x', 'metadata=%25', 'startedAfter=x', '%', 'unknown=1', 'template=a&template=b', 'metadata=a%3D1%26a%3D2']) {

@@ -1,12 +1,13 @@
-// node main.mjs SANDBOXD [FLAG...]
+// SDK=PACKAGE node --conditions=PACKAGE main.mjs SANDBOXD [FLAG...]
 import assert from 'node:assert/strict'
 import fs from 'node:fs'
 import { after, before, describe } from 'node:test'
 import commands from './commands.mjs'
 import files from './files.mjs'
 import guards from './guards.mjs'
+import newer from './newer.mjs'
 import operator from './operator.mjs'
-import { key, killAll, start, stop } from './rig.mjs'
+import { key, killAll, latest, start, stop } from './rig.mjs'
 import sandboxes from './sandboxes.mjs'
 
 describe('sandboxd', () => {
@@ -18,7 +19,9 @@ describe('sandboxd', () => {
     assert.doesNotMatch(log, /panic|signature=/)
   })
   describe('as it starts', { concurrency: true }, () => {
-    for (const [name, cases] of Object.entries({ sandboxes, commands, files, guards })) describe(name, { concurrency: 3 }, cases)
+    // The guards make their own requests, so one SDK is enough for them.
+    const suites = { sandboxes, commands, files, ...(latest && { guards, newer }) }
+    for (const [name, cases] of Object.entries(suites)) describe(name, { concurrency: 3 }, cases)
   })
   describe('as it restarts', operator)
 })

@@ -2,8 +2,8 @@ import assert from 'node:assert/strict'
 import { once } from 'node:events'
 import http from 'node:http'
 import { it } from 'node:test'
-import { Sandbox } from 'e2b'
-import { eventually, killAll, list, sh, start, stop } from './rig.mjs'
+import { Sandbox } from '#e2b'
+import { eventually, killAll, latest, list, sh, start, stop } from './rig.mjs'
 
 export default function () {
   it('keeps sandboxes, tokens, processes, pauses and timeouts through a crash', async () => {
@@ -29,10 +29,10 @@ export default function () {
     assert.equal(await sh(await paused.connect(), 'echo awake'), 'awake\n')
   })
 
-  it("maps network settings to egress, within the operator's rules", async (t) => {
+  it("maps network settings to egress, within the operator's rules", async () => {
+    await using servers = new AsyncDisposableStack()
     const [first, second, forbidden] = await Promise.all([0, 1, 2].map(async () => {
-      const server = http.createServer((req, res) => res.end()).listen(0, '127.0.0.1')
-      t.after(() => server.close())
+      const server = servers.use(http.createServer((req, res) => res.end()).listen(0, '127.0.0.1'))
       await once(server, 'listening')
       return '127.0.0.1:' + server.address().port
     }))
@@ -53,5 +53,15 @@ export default function () {
     assert.equal(await statuses(sb), '403 403 403 ')
     // The internet has no private addresses, so those have to be named.
     assert.equal(await statuses(await Sandbox.create({ allowInternetAccess: true, network: { allowOut: [second] } })), '403 200 403 ')
+  })
+
+  if (!latest) return
+  it("sizes a sandbox within the operator's limits", async () => {
+    await killAll()
+    await stop()
+    await start('--memory', '512m', '--cpus', '1')
+    await assert.rejects(Sandbox.create({ memoryMB: 513 }), /403.*--memory/)
+    await assert.rejects(Sandbox.create({ cpuCount: 2 }), /403.*--cpus/)
+    assert.deepEqual(await list(), [])
   })
 }

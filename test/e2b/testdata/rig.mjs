@@ -5,7 +5,9 @@ import { once } from 'node:events'
 import fs from 'node:fs'
 import os from 'node:os'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { Sandbox } from 'e2b'
+import * as sdk from '#e2b'
+
+const { Sandbox } = sdk
 
 // Without all of this, the SDK could reach its makers' hosts.
 assert.deepEqual(Object.keys(os.networkInterfaces()), ['lo'])
@@ -16,6 +18,11 @@ export const url = process.env.E2B_API_URL
 export const key = process.env.E2B_API_KEY
 export const otherKey = key + '-other'
 export const docker = process.env.BACKEND === 'docker'
+
+assert.ok(import.meta.resolve('#e2b').includes(`/node_modules/${process.env.SDK}/`), 'another SDK was loaded')
+export const latest = process.env.SDK === 'e2b'
+// NotRunning is what a command meets in a sandbox that is killed or paused.
+export const NotRunning = latest ? sdk.SandboxNotRunningError : sdk.SandboxNotFoundError
 
 let daemon
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { it } from 'node:test'
-import { Sandbox, SandboxNotFoundError, TimeoutError } from 'e2b'
-import { docker, eventually, list, sh, shared, sleep } from './rig.mjs'
+import { Sandbox, SandboxNotFoundError, TimeoutError } from '#e2b'
+import { docker, eventually, list, NotRunning, sh, shared, sleep } from './rig.mjs'
 
 const left = async (sb) => (await sb.getInfo()).endAt - Date.now()
 
@@ -22,7 +22,7 @@ export default function () {
     await waiting
     await assert.rejects(sb.getInfo(), SandboxNotFoundError)
     await assert.rejects(Sandbox.connect(sb.sandboxId), SandboxNotFoundError)
-    await assert.rejects(sb.commands.run('true'), SandboxNotFoundError)
+    await assert.rejects(sb.commands.run('true'), NotRunning)
     await assert.rejects(sb.files.read('mark'), /was not found/)
   })
 
@@ -63,7 +63,7 @@ export default function () {
     assert.deepEqual([await sb.pause(), await sb.pause(), await sb.isRunning(), (await sb.getInfo()).state], [true, false, false, 'paused'])
     const from = Date.now()
     await dropped
-    await assert.rejects(sb.commands.run('true'), SandboxNotFoundError)
+    await assert.rejects(sb.commands.run('true'), NotRunning)
     assert.deepEqual(await sb.getMetrics(), [])
     await sleep(500)
     const to = Date.now()
