@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { it } from 'node:test'
 import { AuthenticationError, CommandExitError, InvalidArgumentError, NotFoundError, TimeoutError } from '#e2b'
-import { docker, envelope, eventually, rpc, sh, shared } from './rig.mjs'
+import { docker, envelope, eventually, itOnce, rpc, sh, shared } from './rig.mjs'
 
 const listed = async (sb, pid) => (await sb.commands.list()).find((p) => p.pid === pid)
 
@@ -35,7 +35,7 @@ export default function () {
     assert.equal(await sh(sb, 'cat; echo no input'), 'no input\n')
   })
 
-  it('loses nothing of more output than a log holds', async () => {
+  itOnce('loses nothing of more output than a log holds', async () => {
     const out = await sh(await shared(), 'yes 123456789 | head -c 40000000; echo end')
     assert.deepEqual([out.length, out.slice(-14)], [40_000_004, '123456789\nend\n'])
   })
@@ -99,7 +99,7 @@ export default function () {
     await assert.rejects(doomed.wait(), CommandExitError)
   })
 
-  it('has tags, streamed input and keepalives', async () => {
+  itOnce('has tags, streamed input and keepalives', async () => {
     const sb = await shared()
     const process = { tag: 'tagged' }
     const start = { process: { cmd: 'sh', args: ['-c', 'head -c 2; sleep 1.5'] }, ...process }

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
 import { it } from 'node:test'
 import { FileNotFoundError, InvalidArgumentError } from '#e2b'
-import { eventually, latest, rpc, sh, shared } from './rig.mjs'
+import { eventually, itOnce, latest, rpc, sh, shared } from './rig.mjs'
 
 export default function () {
   it('writes and reads in every form', async () => {
@@ -88,7 +88,7 @@ export default function () {
     await assert.rejects(sb.files.watchDir('unwatched', () => {}), FileNotFoundError)
   })
 
-  it('watches by polling', async () => {
+  itOnce('watches by polling', async () => {
     const sb = await shared()
     const call = (method, body) => rpc(sb, 'filesystem.Filesystem/' + method, body)
     await sb.files.makeDir('polled')

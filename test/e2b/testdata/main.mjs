@@ -19,7 +19,7 @@ describe('sandboxd', () => {
     assert.doesNotMatch(log, /panic|signature=/)
   })
   describe('as it starts', { concurrency: true }, () => {
-    // The guards make their own requests, so one SDK is enough for them.
+    // The guards try the daemon alone, so one SDK is enough for them.
     const suites = { sandboxes, commands, files, ...(latest && { guards, newer }) }
     for (const [name, cases] of Object.entries(suites)) describe(name, { concurrency: 3 }, cases)
   })

@@ -3,10 +3,10 @@ import { once } from 'node:events'
 import http from 'node:http'
 import { it } from 'node:test'
 import { Sandbox } from '#e2b'
-import { eventually, killAll, latest, list, sh, start, stop } from './rig.mjs'
+import { eventually, itOnce, killAll, list, sh, start, stop } from './rig.mjs'
 
 export default function () {
-  it('keeps sandboxes, tokens, processes, pauses and timeouts through a crash', async () => {
+  itOnce('keeps sandboxes, tokens, processes, pauses and timeouts through a crash', async () => {
     await killAll()
     const [running, paused, brief, dozing] = await Promise.all([{}, {}, {}, { lifecycle: { onTimeout: 'pause' } }].map((opts) => Sandbox.create(opts)))
     const cat = await running.commands.run('cat', { background: true, stdin: true })
@@ -55,8 +55,7 @@ export default function () {
     assert.equal(await statuses(await Sandbox.create({ allowInternetAccess: true, network: { allowOut: [second] } })), '403 200 403 ')
   })
 
-  if (!latest) return
-  it("sizes a sandbox within the operator's limits", async () => {
+  itOnce("sizes a sandbox within the operator's limits", async () => {
     await killAll()
     await stop()
     await start('--memory', '512m', '--cpus', '1')

@@ -4,6 +4,7 @@ import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import fs from 'node:fs'
 import os from 'node:os'
+import { it } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import * as sdk from '#e2b'
 
@@ -21,6 +22,8 @@ export const docker = process.env.BACKEND === 'docker'
 
 assert.ok(import.meta.resolve('#e2b').includes(`/node_modules/${process.env.SDK}/`), 'another SDK was loaded')
 export const latest = process.env.SDK === 'e2b'
+// itOnce is for a case that tries the daemon and nothing of an SDK's own: the latest alone runs it.
+export const itOnce = (name, fn) => latest && it(name, fn)
 // NotRunning is what a command meets in a sandbox that is killed or paused.
 export const NotRunning = latest ? sdk.SandboxNotRunningError : sdk.SandboxNotFoundError
 
