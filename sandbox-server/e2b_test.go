@@ -176,3 +176,16 @@ func TestAStrictE2BPauseNeedsAnAnswer(t *testing.T) {
 		assert.Equal(t, 204, status, "it should have been running still")
 	})
 }
+
+func TestE2BInfoDuringAPauseHasTheRetention(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := e2bRig(t, slowPauses{mock.New(t).Provider().Driver(), func() { time.Sleep(time.Second) }})
+		_, made := r.postE2B("/sandboxes", `{"pausedRetentionSeconds":3600}`)
+		go r.postE2B("/sandboxes/" + made.SandboxID + "/pause")
+		synctest.Wait()
+		w, req := httptest.NewRecorder(), httptest.NewRequest("GET", "/sandboxes/"+made.SandboxID, nil)
+		req.Header.Set("X-Api-Key", aliceToken)
+		r.server.ServeHTTP(w, req)
+		assert.Contains(t, w.Body.String(), `"expiresAt":"2000-01-01T01:00:01Z"`)
+	})
+}

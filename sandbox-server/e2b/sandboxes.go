@@ -91,7 +91,9 @@ func peek(ctx context.Context, all Sandboxes, id string) (box, error) {
 
 // lookup returns a sandbox as it is now, having paused it if that is due.
 func (h *Handler) lookup(ctx context.Context, all Sandboxes, id string) (box, error) {
-	if b, err := peek(ctx, all, id); err != nil || !b.due() {
+	b, err := peek(ctx, all, id)
+	// A retention's deadline is the last step of a pause, so that has to be waited for.
+	if pausing := b.Retention > 0 && b.Expires.IsZero(); err != nil || !b.due() && !pausing {
 		return b, err
 	}
 	b, done, err := h.change(ctx, all, id)
