@@ -115,8 +115,14 @@ func (d *daemonBench) calls() error {
 }
 
 func (d *daemonBench) transfers() error {
+	path := &hops{ctx: d.ctx, dir: d.dir}
+	defer path.close()
+	bare, err := path.file("unix", "tcp")
+	if err != nil {
+		return err
+	}
 	for _, size := range fileSizes(0.8, 0.8) {
-		if err := d.files(d.ctx, d.sb, "daemon", size, d.peer.file(filepath.Join(d.dir, "daemon-envd"), size.speedup)); err != nil {
+		if err := d.files(d.ctx, d.sb, "daemon", size, bare, d.peer.file(filepath.Join(d.dir, "daemon-envd"), size.speedup)); err != nil {
 			return err
 		}
 	}

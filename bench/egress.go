@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -76,8 +77,21 @@ func (l *localBench) egressRows() error {
 			return err
 		})
 	}
+	// relayed has the flags that send curl to a server by way of a guest's and a proxy's hop.
+	relayed := map[string]string{}
+	for _, server := range []*httptest.Server{plain, secure, bound} {
+		path := &hops{ctx: l.ctx, dir: l.dir, last: server.Listener.Addr()}
+		defer path.close()
+		if err := errors.Join(path.add("unix"), path.add("tcp")); err != nil {
+			return err
+		}
+		relayed[server.URL] = "--connect-to ::" + path.last.String()
+	}
 	for i, server := range []string{plain.URL, secure.URL, bound.URL} {
-		if err := l.measure(row{downloads[i], 5, curl(proxied, "", server, largeFile, 1), []baseline{{"an open network", curl(direct, "", server, largeFile, 1), 0.5}}}); err != nil {
+		if err := l.measure(row{downloads[i], 5, curl(proxied, "", server, largeFile, 1), []baseline{
+			{"an open network", curl(direct, "", server, largeFile, 1), 0.5},
+			{bareHops, curl(direct, relayed[server], server, largeFile, 1), 0},
+		}}); err != nil {
 			return err
 		}
 	}

@@ -214,8 +214,14 @@ func (l *localBench) fileRows() error {
 		defer f.Close()
 		return copyAll(w, f)
 	}, 0}
+	path := &hops{ctx: l.ctx, dir: l.dir}
+	defer path.close()
+	bare, err := path.file("unix")
+	if err != nil {
+		return err
+	}
 	for _, size := range fileSizes(2, 2) {
-		if err := l.files(l.ctx, l.sb, "local", size, plain, l.peer.file(name+"-envd", size.speedup)); err != nil {
+		if err := l.files(l.ctx, l.sb, "local", size, plain, bare, l.peer.file(name+"-envd", size.speedup)); err != nil {
 			return err
 		}
 	}

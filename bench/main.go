@@ -2,7 +2,7 @@
 // ratio with its target. It asserts nothing. A row whose baseline or server is
 // missing says so.
 //
-//	go run ./bench [-run REGEXP] [-envd http://127.0.0.1:49983]
+//	go run ./bench [-run REGEXP] [-envd http://127.0.0.1:49983] [-chart FILE.svg]
 package main
 
 import (
@@ -24,8 +24,16 @@ func main() {
 	flag.StringVar(&b.envd, "envd", "", "the URL of a running E2B envd on this machine")
 	flag.StringVar(&b.cli, "cli", "bin/sandseam", "the built command line")
 	flag.StringVar(&b.sandboxd, "sandboxd", "bin/sandboxd", "the built daemon")
+	chart := flag.String("chart", "", "write a chart of the main rows to this SVG file")
+	hop := flag.Bool("hop", false, "be one of the bare hops; the benchmark passes this to itself")
 	flag.Parse()
-	if err := b.run(*pattern); err != nil {
+	var err error
+	if *hop {
+		err = serveHop(flag.Args())
+	} else if err = b.run(*pattern); err == nil && *chart != "" {
+		err = b.writeChart(*chart)
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }

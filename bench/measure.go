@@ -15,6 +15,7 @@ type bench struct {
 	dir       string
 	envd, cli string
 	sandboxd  string
+	bars      []bar
 }
 
 // A job does something once, and returns how long the part that counts took.
@@ -76,6 +77,7 @@ func (b *bench) measure(rows ...row) error {
 			speedup, target := float64(times[i+1])/float64(times[0]), ""
 			if base.speedup > 0 {
 				target = verdict(speedup >= base.speedup, ratio(base.speedup))
+				b.bars = append(b.bars, bar{r.name, base.name, speedup, base.speedup})
 			}
 			fmt.Printf(rowFormat, r.name, format(times[0]), base.name, format(times[i+1]), ratio(speedup), target)
 		}
