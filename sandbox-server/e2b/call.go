@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox/driver"
@@ -220,20 +218,4 @@ func (c *call) decode(v any) error {
 		return err
 	}
 	return decode(data, v)
-}
-
-// decode refuses an unknown field, which asks for something that would not be done.
-func decode(data []byte, v any) error {
-	if data = bytes.TrimSpace(data); len(data) == 0 {
-		return nil
-	}
-	d := json.NewDecoder(bytes.NewReader(data))
-	d.DisallowUnknownFields()
-	if err := d.Decode(v); err != nil {
-		return invalid("bad or unsupported request: %.500s", err.Error())
-	}
-	if !utf8.Valid(data) || d.InputOffset() != int64(len(data)) {
-		return invalid("bad request: it must be one JSON value, in UTF-8")
-	}
-	return nil
 }

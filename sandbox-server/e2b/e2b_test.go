@@ -126,3 +126,12 @@ func FuzzStream(f *testing.F) {
 		assert.True(t, json.Valid(reply[headSize:]))
 	})
 }
+
+func TestTextThatWouldBeAlteredIsRefused(t *testing.T) {
+	var req struct{ MaxDepth string }
+	for _, body := range []string{`{"maxDepth": "\ud83d"}`, "{\"maxDepth\": \"\xff\"}", `{"maxDepth": "1", "max_depth": "2"}`, `{} {}`} {
+		assert.ErrorContains(t, decode([]byte(body), &req), "bad or unsupported request", body)
+	}
+	require.NoError(t, decode([]byte(`{"max_depth": "3"}`), &req))
+	assert.Equal(t, "3", req.MaxDepth)
+}

@@ -21,15 +21,12 @@ const (
 	watcherLife = time.Hour
 )
 
-// Proto JSON takes each field under either of two names.
 type watchRequest struct {
 	pathRequest
-	Recursive    bool `json:"recursive"`
-	Entries      bool `json:"includeEntry"`
-	EntriesProto bool `json:"include_entry"`
-	// No mount is refused, so these ask for nothing.
-	Network      bool `json:"allowNetworkMounts"`
-	NetworkProto bool `json:"allow_network_mounts"`
+	Recursive bool `json:"recursive"`
+	Entries   bool `json:"includeEntry"`
+	// No mount is refused, so this asks for nothing.
+	Network bool `json:"allowNetworkMounts"`
 }
 
 var eventTypes = map[sandbox.EventOp]string{
@@ -52,7 +49,7 @@ func watch(ctx context.Context, sb *sandbox.Sandbox, dir string, req watchReques
 			} else if e.Op == sandbox.EventOverflow {
 				return driver.Errorf(errMissed, "changes came faster than they were read: list the directory, and watch it again")
 			}
-			for _, event := range translate(ctx, sb, path.Join(dir, e.Path), e, req.Entries || req.EntriesProto) {
+			for _, event := range translate(ctx, sb, path.Join(dir, e.Path), e, req.Entries) {
 				if err := emit(event); err != nil {
 					return err
 				}
@@ -167,16 +164,13 @@ func (h *Handler) forgetWatcher(id string) {
 }
 
 type watcherRequest struct {
-	ID      string `json:"watcherId"`
-	IDProto string `json:"watcher_id"`
+	ID string `json:"watcherId"`
 }
-
-func (r watcherRequest) id() string { return cmp.Or(r.ID, r.IDProto) }
 
 func (c *call) watcher(req watcherRequest) (*watcher, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if w := c.watchers[req.id()]; w != nil && w.sandbox == c.id {
+	if w := c.watchers[req.ID]; w != nil && w.sandbox == c.id {
 		return w, nil
 	}
 	return nil, driver.Errorf(fs.ErrNotExist, "there is no such watcher: it was removed, went unpolled for %v, or was made by another daemon", watcherLife)
@@ -201,7 +195,7 @@ func (c *call) watcherEvents(req watcherRequest) (object, error) {
 func (c *call) removeWatcher(req watcherRequest) (object, error) {
 	w, err := c.watcher(req)
 	if err == nil {
-		c.forgetWatcher(req.id())
+		c.forgetWatcher(req.ID)
 		w.expiry.Reset(0)
 	}
 	return object{}, err
