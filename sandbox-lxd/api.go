@@ -227,12 +227,20 @@ func (a *api) wait(ctx context.Context, id, seconds string) (*operation, error) 
 
 // run makes a change, and waits for its operation if the server answers with one.
 func (a *api) run(ctx context.Context, method, url string, in any) error {
-	var op operation
-	err := a.call(ctx, method, url, in, &op)
-	if err == nil && op.ID != "" {
-		_, err = a.wait(ctx, op.ID, "-1")
-	}
-	return err
+	return retry(ctx, func() (bool, error) {
+		var op operation
+		err := a.call(ctx, method, url, in, &op)
+		if err == nil && op.ID != "" {
+			_, err = a.wait(ctx, op.ID, "-1")
+		}
+		return lockedByCreate(err), err
+	})
+}
+
+// lockedByCreate reports a request that did nothing, as a create held the name.
+// Even one that is about to be refused does, for a moment.
+func lockedByCreate(err error) bool {
+	return says(err, "busy running a create", `busy running a "create"`)
 }
 
 func (a *api) cancel(ctx context.Context, id string) error {

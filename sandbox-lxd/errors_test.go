@@ -5,11 +5,13 @@ package lxd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -99,4 +101,26 @@ func TestRefusals(t *testing.T) {
 		t.Log(err)
 		r.hasNoInstance(t)
 	})
+}
+
+// A real server holds that lock too briefly to be met at will.
+func TestAChangeOutlastsTheLockOfARivalCreate(t *testing.T) {
+	for refusal, wantCalls := range map[string]int32{
+		`Failed to create instance start operation: Instance is busy running a "create" operation`: 3,
+		`Instance is busy running a create operation`:                                              3,
+		`Failed to run: forkstart`:                                                                 1,
+	} {
+		var calls atomic.Int32
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if calls.Add(1) < 3 {
+				fmt.Fprintf(w, `{"type": "error", "error": %q}`, refusal)
+			} else {
+				fmt.Fprint(w, `{"type": "sync"}`)
+			}
+		}))
+		err := (&api{base: server.URL, client: server.Client()}).change(t.Context(), "a", "start")
+		server.Close()
+		assert.Equal(t, wantCalls, calls.Load(), refusal)
+		assert.Equal(t, wantCalls == 1, err != nil, refusal)
+	}
 }
