@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"strings"
@@ -76,7 +77,15 @@ func (c *capture) run(ctx context.Context) (r *record, err error) {
 	if r.Baseline, err = c.baseline(info); err != nil {
 		return nil, err
 	}
-	if err := c.list(ctx, c.loadStamps(r.Instance)); err != nil {
+	stamps := c.loadStamps(r.Instance)
+	err = c.list(ctx, stamps)
+	if errors.Is(err, fs.ErrPermission) && len(c.items) == 0 {
+		if mode, opened := unlockTop(ctx, c.sb); opened {
+			defer c.sb.Chmod(context.WithoutCancel(ctx), c.sb.Workspace(), mode) //nolint:errcheck // it has just worked
+			err = c.list(ctx, stamps)
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	if err := c.read(ctx); err != nil {
@@ -92,6 +101,17 @@ func (c *capture) run(ctx context.Context) (r *record, err error) {
 	c.saveStamps(r.Instance, c.items)
 	r.Root = top.Hash
 	return r, nil
+}
+
+// unlockTop opens a workspace whose own mode locks out its owner, as after
+// chmod -R 644 ., and returns that mode. A scan does the same for what is below.
+func unlockTop(ctx context.Context, sb *sandbox.Sandbox) (mode fs.FileMode, opened bool) {
+	info, err := sb.Stat(ctx, sb.Workspace())
+	if err != nil || info.Mode&0o700 == 0o700 {
+		return 0, false
+	}
+	mode = info.Mode &^ fs.ModeType
+	return mode, sb.Chmod(ctx, sb.Workspace(), mode|0o700) == nil
 }
 
 func garbled(name string) error {

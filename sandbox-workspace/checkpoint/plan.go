@@ -76,6 +76,7 @@ func (s *session) verify(ctx context.Context, writes []write) error {
 
 // carryOut removes before it writes, which also gets a sandbox out of a full disk.
 func (s *session) carryOut(ctx context.Context, sb *sandbox.Sandbox, p *plan) error {
+	unlockTop(ctx, sb)
 	for _, w := range p.unlock {
 		_ = sb.Chmod(ctx, w.path, w.mode|0o700) // if it is another's, it may be open to us as it is
 	}

@@ -3,6 +3,8 @@
 package checkpoint_test
 
 import (
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -69,6 +71,23 @@ func TestLocalToDockerToSSH(t *testing.T) {
 	id, want := r.awkward()
 	for _, url := range []string{"docker:?pull=never&image=sbx/debian&host=" + host, ssh, r.url} {
 		id = r.hop(connect(t, url), id, want)
+	}
+}
+
+func TestAWorkspaceWhoseOwnModeIsShut(t *testing.T) {
+	r := newRig(t)
+	sb := r.create(sandbox.Spec{})
+	sh(t, sb, "echo old >f")
+	require.NoError(t, r.Track(ctx, sb, checkpoint.TrackOptions{}))
+	id := r.take(sb).ID
+	for _, mode := range []fs.FileMode{0, 0o311, 0o555, 0o644} {
+		sh(t, sb, fmt.Sprintf("echo new | tee f >g; chmod %o .", mode))
+		assert.Equal(t, []string{"M f", "A g"}, changes(t)(r.Review(ctx, sb)))
+		info, err := sb.Stat(ctx, sb.Workspace())
+		require.NoError(t, err)
+		assert.Equal(t, mode, info.Mode.Perm(), "a review changes nothing")
+		r.rollBack(sb, id)
+		assert.Equal(t, "old\n", sh(t, sb, "cat *"))
 	}
 }
 
