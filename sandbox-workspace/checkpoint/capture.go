@@ -1,10 +1,12 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"github.com/sandseam/sandseam/sandbox"
@@ -56,9 +58,12 @@ type capture struct {
 	skip func(name string, n *node) (bool, error)
 	// fresh has files whose content is known without a stamp.
 	fresh map[string]written
+	// lenient leaves out the largest files of a workspace that is over the limit, rather than fail.
+	lenient bool
 
 	items []item // in the order of the listing
 	used  struct{ names, bytes int64 }
+	over  bool
 }
 
 type item struct {
@@ -66,8 +71,8 @@ type item struct {
 	path  string
 	stamp uint64
 	// hashed is whether File is the content, and hidden whether a parent was skipped.
-	hashed, hidden bool
-	mounted        bool
+	hashed, hidden    bool
+	mounted, tooLarge bool
 }
 
 // run returns a record that lacks only its kind. Its objects are committed.
@@ -87,6 +92,9 @@ func (c *capture) run(ctx context.Context) (r *record, err error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if c.over {
+		c.shed()
 	}
 	if err := c.read(ctx); err != nil {
 		return nil, err
@@ -124,6 +132,23 @@ func (c *capture) spend(name string, size int64) error {
 	}
 	c.used.bytes += size
 	return nil
+}
+
+// shed spends the limit anew, on the smallest files first.
+func (c *capture) shed() {
+	var files []*item
+	for i := range c.items {
+		if it := &c.items[i]; it.isFile() && !it.hidden {
+			files = append(files, it)
+		}
+	}
+	slices.SortStableFunc(files, func(a, b *item) int { return cmp.Compare(a.Size, b.Size) })
+	c.used.bytes = 0
+	for _, it := range files {
+		if it.tooLarge = c.spend(it.path, it.Size) != nil; it.tooLarge {
+			it.flags |= foreign
+		}
+	}
 }
 
 func (c *capture) list(ctx context.Context, stamps *stampReader) error {
@@ -174,7 +199,9 @@ func (c *capture) list(ctx context.Context, stamps *stampReader) error {
 			}
 			if it.isFile() && !it.hidden {
 				it.hashed = it.hashed && c.set.HasFile(it.File)
-				err = c.spend(e.Name, e.Size)
+				if err = c.spend(e.Name, e.Size); err != nil && c.lenient {
+					c.over, err = true, nil
+				}
 			}
 		}
 		c.items = append(c.items, it)
@@ -272,8 +299,10 @@ func (c *capture) reason(it *item) string {
 		return "secret"
 	case it.mounted:
 		return "mount"
+	case it.tooLarge:
+		return tooLarge
 	case it.is(foreign):
-		return "unreadable"
+		return unreadable
 	}
 	return "special"
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sandseam/sandseam/sandbox"
 	workspace "github.com/sandseam/sandseam/sandbox-workspace"
@@ -26,20 +27,23 @@ type HookOptions struct {
 //   - A kept one is restored from the checkpoint taken after an earlier setup, if
 //     the definition and the source's files are the same and that setup changed only the workspace.
 //   - Closing a temporary one that has a source and changes takes a [Kept] checkpoint.
+//     If its TTL has passed by then, that is one taken shortly before.
 //   - Closing any takes a [Run] checkpoint, if its definition asks for that.
 //
 // A workspace that is a host mount or a volume is not tracked.
 func (s *Store) Hooks(opts HookOptions) workspace.Hooks {
 	var all sync.Map
 	of := func(w *workspace.Workspace) *tracker {
-		t, known := all.LoadOrStore(w, &tracker{Store: s, opts: opts, w: w})
+		stored, known := all.LoadOrStore(w, &tracker{Store: s, opts: opts, w: w})
+		t := stored.(*tracker)
 		if !known {
+			t.open, t.closing = context.WithCancel(context.Background())
 			w.OnClose(func(ctx context.Context) error {
 				defer all.Delete(w)
-				return t.(*tracker).close(ctx)
+				return t.close(ctx)
 			})
 		}
-		return t.(*tracker)
+		return t
 	}
 	return workspace.Hooks{
 		Attach:  func(ctx context.Context, w *workspace.Workspace) error { return of(w).attach(ctx) },
@@ -66,6 +70,17 @@ type tracker struct {
 	key, outside string
 	// places are those outside reviews, as they were after setup.
 	places places
+
+	// open ends when the workspace closes, and with it the waiting for a TTL. Early is what that kept.
+	open    context.Context
+	closing context.CancelFunc
+	waiting sync.WaitGroup
+	early   atomic.Pointer[keepsake]
+}
+
+// ending reports whether closing the workspace destroys files that came from somewhere.
+func (t *tracker) ending() bool {
+	return t.w.Origin != workspace.Resumed && !t.w.Info().Keep && (t.w.Definition.Source != workspace.Source{} || t.opts.From != "")
 }
 
 func (t *tracker) attach(ctx context.Context) error {
@@ -77,6 +92,7 @@ func (t *tracker) attach(ctx context.Context) error {
 		t.ready = t.w.Origin == workspace.Resumed
 		return nil
 	}
+	defer t.keepBeforeTTL()
 	return t.with(ctx, "move the baseline", instance(info), func(s *session) error {
 		b, err := s.baseline(t.homes[len(t.homes)-2])
 		if b == nil {
@@ -92,6 +108,7 @@ func (t *tracker) restore(ctx context.Context) (bool, error) {
 	}
 	err := t.Fill(ctx, t.w.Sandbox, t.opts.From)
 	t.tracked, t.ready = err == nil, err == nil
+	t.keepBeforeTTL()
 	return true, err
 }
 
@@ -157,23 +174,22 @@ func (t *tracker) setUp(ctx context.Context) (err error) {
 		}
 	}
 	t.ready = true
+	t.keepBeforeTTL()
 	return nil
 }
 
 func (t *tracker) close(ctx context.Context) error {
+	t.closing()
+	t.waiting.Wait()
 	sb := t.w.Sandbox
 	info, made := sb.Info(), t.w.Origin != workspace.Resumed
 	b, err := t.baseline(info)
-	if b != nil && t.ready {
-		ending := made && !info.Keep && (t.w.Definition.Source != workspace.Source{} || t.opts.From != "")
-		if b.AfterRun || ending {
-			err = t.with(ctx, "keep the changes in "+sb.Name(), instance(info), func(s *session) error {
-				if ending {
-					return t.keepChanges(ctx, s, b.AfterRun)
-				}
-				return t.keepRun(ctx, s)
-			})
-		}
+	switch {
+	case b == nil && t.early.Load() == nil || !t.ready: // a baseline can be collected once the TTL has passed
+	case t.ending():
+		err = t.keepAtEnd(ctx, b != nil && b.AfterRun)
+	case b.AfterRun:
+		err = t.with(ctx, "keep the changes in "+sb.Name(), instance(info), func(s *session) error { return t.keepRun(ctx, s) })
 	}
 	if made && (!info.Keep || !t.ready) {
 		for _, home := range t.homes {

@@ -7,7 +7,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox-workspace/internal/patch"
 )
 
@@ -18,6 +20,16 @@ type Leftovers struct {
 	// Unreviewed names the other places that were written to: .git, hidden paths
 	// and what git ignores. Only restoring the checkpoint brings those back.
 	Unreviewed []string
+	// Missed is lost with the sandbox: see [Omission.Missed].
+	Missed []Omission
+}
+
+func (l Leftovers) any() bool { return l.Changes+len(l.Unreviewed)+len(l.Missed) > 0 }
+
+// A keepsake is a checkpoint of a workspace that is ending, and what it has.
+type keepsake struct {
+	Checkpoint
+	left Leftovers
 }
 
 // Places returns the first few of Unreviewed as printable text, such as ".git, out".
@@ -60,53 +72,96 @@ func (c *capture) unreviewed(b *baseline) places {
 	return found
 }
 
-// keepChanges takes the [Kept] checkpoint, or if whole a [Run] one, of a workspace that is ending.
-func (t *tracker) keepChanges(ctx context.Context, s *session, whole bool) error {
-	r, c, err := s.reviewable(ctx, t.w.Sandbox, nil)
-	if err != nil {
-		return err
+// keepBeforeTTL keeps the changes shortly before the sandbox's TTL passes, since nothing can be read after that.
+func (t *tracker) keepBeforeTTL() {
+	sb := t.w.Sandbox
+	info := sb.Info()
+	if !t.tracked || !t.ready || !t.ending() || info.Expires.IsZero() {
+		return
 	}
-	changes, err := s.changes(r)
-	if err != nil {
-		return err
-	}
-	now := c.unreviewed(r.Baseline)
-	maps.DeleteFunc(now, func(name string, sum uint64) bool { return t.places[name] == sum })
-	left := Leftovers{len(changes), slices.Sorted(maps.Keys(now))}
-	worth := left.Changes+len(now) > 0
-	if !worth && !whole {
-		return nil
-	}
-	// The changes are safe first: the rest can be large, and fail or be cut short.
-	if r.Kind = Kept; whole {
-		r.Kind = Run
-	}
-	if err := s.add(r); err != nil {
-		return err
-	}
-	steps := []func(name string) bool{inGit}
-	if whole || slices.ContainsFunc(left.Unreviewed, func(name string) bool { return !inGit(name) }) {
-		steps = append(steps, func(name string) bool {
-			_, written := now[name]
-			return whole || written || inGit(name)
-		})
-	}
-	for _, also := range steps {
-		if err = t.widen(ctx, s, r, also); err != nil {
-			err = fmt.Errorf("checkpoint %s may lack .git, and lacks what git ignores: %w", r.ID, err)
-			left.Unreviewed = nil
-			break
+	left := time.Until(info.Expires)
+	t.waiting.Go(func() {
+		select {
+		case <-t.open.Done():
+		case <-time.After(left - min(left/4, time.Minute)):
+			// The close tries again, and says why it cannot.
+			if k, _ := t.keepChanges(t.open, sb, false); k != nil {
+				t.early.Store(k)
+			}
 		}
+	})
+}
+
+// keepAtEnd keeps the changes and tells of them, or else of those that were kept earlier.
+func (t *tracker) keepAtEnd(ctx context.Context, whole bool) error {
+	k, err := t.keepChanges(ctx, t.w.Sandbox, whole)
+	switch early := t.early.Load(); {
+	case early == nil:
+	case k == nil && err != nil:
+		k, err = early, fmt.Errorf("%w: checkpoint %s has them as they were at %s", err, early.ID, early.Created.Format(time.TimeOnly))
+	case err == nil:
+		_ = t.Delete(ctx, early.ID) // or it expires
 	}
-	if left.Changes+len(left.Unreviewed) > 0 && t.opts.Kept != nil {
-		t.opts.Kept(r.Checkpoint, left)
+	if k != nil && k.left.any() && t.opts.Kept != nil {
+		t.opts.Kept(k.Checkpoint, k.left)
 	}
 	return err
 }
 
+// keepChanges takes the [Kept] checkpoint, or if whole a [Run] one, of a workspace
+// that is ending. It returns nil if it took none, and may return a part beside an error.
+func (t *tracker) keepChanges(ctx context.Context, sb *sandbox.Sandbox, whole bool) (k *keepsake, err error) {
+	err = t.with(ctx, "keep the changes in "+sb.Name(), instance(sb.Info()), func(s *session) error {
+		r, c, err := s.reviewable(ctx, sb, nil)
+		if err != nil {
+			return err
+		}
+		changes, err := s.changes(r)
+		if err != nil {
+			return err
+		}
+		now := c.unreviewed(r.Baseline)
+		maps.DeleteFunc(now, func(name string, sum uint64) bool { return t.places[name] == sum })
+		left := Leftovers{len(changes), slices.Sorted(maps.Keys(now)), s.newlyMissed(r)}
+		if !left.any() && !whole {
+			return nil
+		}
+		// The changes are safe first: the rest can be large, and fail or be cut short.
+		if r.Kind = Kept; whole {
+			r.Kind = Run
+		}
+		if err := s.add(r); err != nil {
+			return err
+		}
+		err = s.widen(ctx, sb, r, inGit)
+		if err == nil && (whole || slices.ContainsFunc(left.Unreviewed, func(name string) bool { return !inGit(name) })) {
+			err = s.widen(ctx, sb, r, func(name string) bool {
+				_, written := now[name]
+				return whole || written || inGit(name)
+			})
+		}
+		left.Missed = s.newlyMissed(r)
+		left.Unreviewed = slices.DeleteFunc(left.Unreviewed, func(name string) bool {
+			return err != nil || slices.ContainsFunc(left.Missed, func(o Omission) bool { return o.Path == name })
+		})
+		k = &keepsake{r.Checkpoint, left}
+		return wrap("checkpoint "+r.ID+" may lack .git, and lacks what git ignores", err)
+	})
+	return k, err
+}
+
+// newlyMissed passes over what the baseline lacks too, such as an image's file that was never readable.
+func (s *session) newlyMissed(r *record) []Omission {
+	base := s.finder(r.Baseline.Root)
+	return slices.DeleteFunc(slices.Clone(r.Omitted), func(o Omission) bool {
+		was, _ := base.find(o.Path) // with damage there, it counts as new
+		return !o.Missed() || was.is(foreign)
+	})
+}
+
 // widen replaces a checkpoint's files with more of them.
-func (t *tracker) widen(ctx context.Context, s *session, r *record, also func(name string) bool) error {
-	wide, _, err := s.reviewable(ctx, t.w.Sandbox, also)
+func (s *session) widen(ctx context.Context, sb *sandbox.Sandbox, r *record, also func(name string) bool) error {
+	wide, _, err := s.reviewable(ctx, sb, also)
 	if err != nil || wide.Root == r.Root {
 		return err
 	}

@@ -67,9 +67,17 @@ func (c Checkpoint) Of(info sandbox.Info) bool { return c.Instance == instance(i
 // An Omission is a path that a checkpoint does not hold, and that a rollback leaves alone.
 type Omission struct {
 	Path string `json:"path"`
-	// Reason is "secret", "mask", "mount", "unreadable" or "special", which is a socket, a FIFO or a device.
+	// Reason is "secret", "mask", "mount", "unreadable", "too large", or "special", which is a socket, a FIFO or a device.
 	Reason string `json:"reason"`
 }
+
+const (
+	unreadable = "unreadable"
+	tooLarge   = "too large"
+)
+
+// Missed reports whether the path may hold work: it was left out because it could not be stored, and not by design.
+func (o Omission) Missed() bool { return o.Reason == unreadable || o.Reason == tooLarge }
 
 // String returns printable text such as "token (secret)".
 func (o Omission) String() string { return patch.Quote(o.Path) + " (" + o.Reason + ")" }
@@ -195,6 +203,13 @@ func (s *Store) Get(id string) (Checkpoint, error) {
 		return Checkpoint{}, err
 	}
 	return r.Checkpoint, nil
+}
+
+// Same reports whether two checkpoints can be read, and have the same files.
+func (s *Store) Same(id, other string) bool {
+	a, _ := s.record(id)
+	b, _ := s.record(other)
+	return a != nil && b != nil && a.Root == b.Root
 }
 
 // Find returns the checkpoint that ref names for a sandbox. That is any

@@ -56,6 +56,7 @@ type Review struct {
 	base    *baseline
 	root    objects.Hash
 	changes []Change
+	missed  []Omission
 	// advance changes the stored baseline, for a caller that has key alone.
 	key     string
 	advance func(move func(*baseline) error) error
@@ -106,7 +107,7 @@ func (s *Store) review(ctx context.Context, doing, key string, get func(*session
 	if err := session.alone(ctx, key, func() error {
 		now, err := get(session, r)
 		if err == nil {
-			r.base, r.root = now.Baseline, now.Root
+			r.base, r.root, r.missed = now.Baseline, now.Root, now.missed()
 			r.changes, err = session.changes(now)
 		}
 		return err
@@ -162,6 +163,14 @@ func (r *Review) Project() string { return string(r.base.Project) }
 
 // Changes lists what changed, in the order of the tree.
 func (r *Review) Changes() []Change { return slices.Clone(r.changes) }
+
+// Missed lists the paths whose changes are unknown, as they are unreadable or too large.
+func (r *Review) Missed() []Omission { return slices.Clone(r.missed) }
+
+func (r *record) missed() []Omission {
+	hidden := r.Baseline.hider()
+	return slices.DeleteFunc(slices.Clone(r.Omitted), func(o Omission) bool { return !o.Missed() || hidden(o.Path) })
+}
 
 // Select narrows the review to those paths, and all below them. A path without a change is [fs.ErrNotExist].
 func (r *Review) Select(paths ...string) error {

@@ -59,6 +59,11 @@ func (t *Tools) Diff(ctx context.Context, sb *sandbox.Sandbox, path string, name
 	if errors.Is(r.Select(path), fs.ErrNotExist) {
 		return nil
 	}
+	for _, o := range r.missed {
+		if _, err := fmt.Fprintln(w, "left out:", o); err != nil {
+			return err
+		}
+	}
 	for _, c := range r.changes {
 		if namesOnly || c.IsDir {
 			if _, err := fmt.Fprintln(w, c); err != nil {

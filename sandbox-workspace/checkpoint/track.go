@@ -141,7 +141,7 @@ func (s *session) reviewable(ctx context.Context, sb *sandbox.Sandbox, also func
 		return nil, nil, cmp.Or(err, errUntracked("sandbox "+sb.Name()))
 	}
 	base, picked := s.finder(b.Root), ""
-	c := &capture{session: s, sb: sb, skip: func(name string, n *node) (bool, error) {
+	c := &capture{session: s, sb: sb, lenient: true, skip: func(name string, n *node) (bool, error) {
 		switch {
 		case picked != "" && inside(picked, name):
 			return false, nil

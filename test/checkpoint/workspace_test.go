@@ -113,6 +113,28 @@ func TestWorkThatNoReviewShowsIsKept(t *testing.T) {
 	}
 }
 
+func TestAFileOverTheLimitCostsOnlyItself(t *testing.T) {
+	r := newRig(t)
+	def := workspace.Definition{Source: workspace.Source{Dir: project(t, ".gitignore", "out\n*.log\n", "seeded", "old")}}
+	var id string
+	var left checkpoint.Leftovers
+	w, err := workspace.Create(ctx, r.p, def, r.options(checkpoint.HookOptions{Kept: func(c checkpoint.Checkpoint, l checkpoint.Leftovers) { id, left = c.ID, l }}))
+	require.NoError(t, err)
+	// The first would fit by itself, and leave no room for the work.
+	sh(t, w.Sandbox, "mkdir out; echo work | tee out/small >small; truncate -s 64G huge; truncate -s 65G huge.log out/huge seeded")
+	require.NoError(t, w.Close())
+
+	var missed []checkpoint.Omission
+	for _, name := range []string{"huge", "huge.log", "out/huge", "seeded"} {
+		missed = append(missed, checkpoint.Omission{Path: name, Reason: "too large"})
+	}
+	assert.Equal(t, checkpoint.Leftovers{Changes: 1, Unreviewed: []string{"out"}, Missed: missed}, left)
+	assert.Equal(t, []string{"A small"}, changes(t)(r.ReviewCheckpoint(ctx, id)), "a file that was left out is not deleted")
+	fork, err := r.Restore(ctx, r.p, sandbox.Spec{}, id)
+	require.NoError(t, err)
+	assert.Equal(t, "work\nwork\n", sh(t, fork, "cat small out/*"))
+}
+
 func TestTheModelsTools(t *testing.T) {
 	r := newRig(t)
 	sb, others := r.create(sandbox.Spec{}), r.take(r.create(sandbox.Spec{}))

@@ -54,7 +54,9 @@ func (a *app) track(flags *createFlags, def workspace.Definition, opts *workspac
 			apply += " --to DIR"
 		}
 		review := fmt.Sprintf("%s kept for %d days: see `sandseam diff %s`, then `%s`", count(left.Changes, "change"), keptDays, c.ID, apply)
+		a.warnOmitted("not kept", left.Missed)
 		switch fork := "`sandseam fork " + c.ID + " NAME`"; {
+		case left.Changes+len(left.Unreviewed) == 0:
 		case len(left.Unreviewed) == 0:
 			a.warn("%s", review)
 		case left.Changes == 0:
@@ -105,18 +107,22 @@ func (a *app) take(ctx context.Context, store *checkpoint.Store, sb *sandbox.San
 		c, err = store.Take(ctx, sb, label)
 		return err
 	})
-	if len(c.Omitted) > 0 {
-		const most = 10
-		var names []string
-		for _, o := range c.Omitted[:min(len(c.Omitted), most)] {
-			names = append(names, o.String())
-		}
-		if len(c.Omitted) > most {
-			names = append(names, "and more")
-		}
-		a.warn("left out: %s", strings.Join(names, ", "))
-	}
+	a.warnOmitted("left out", c.Omitted)
 	return c, err
+}
+
+func (a *app) warnOmitted(fate string, list []checkpoint.Omission) {
+	const most = 10
+	var names []string
+	for _, o := range list[:min(len(list), most)] {
+		names = append(names, o.String())
+	}
+	if len(list) > most {
+		names = append(names, "and more")
+	}
+	if names != nil {
+		a.warn("%s: %s", fate, strings.Join(names, ", "))
+	}
 }
 
 func (a *app) checkpointVerb() *cobra.Command {
@@ -171,7 +177,15 @@ func (a *app) rollbackVerb() *cobra.Command {
 				if err := a.withProgress("rolling back", func(*progress) (err error) {
 					undo, err = store.Rollback(cmd.Context(), sb, c.ID)
 					return err
-				}); err != nil {
+				}); undo.ID != "" && errors.Is(err, fs.ErrPermission) {
+					return fmt.Errorf("%w: if another user made it, remove it with sandseam exec %s --user root, and roll back again", err, sb.Name())
+				} else if err != nil {
+					return err
+				}
+				a.warnOmitted("left alone", slices.DeleteFunc(undo.Omitted, func(o checkpoint.Omission) bool { return !o.Missed() }))
+				// A fork and after_run take checkpoints too, so the latest may be no step back.
+				if len(args) == 1 && store.Same(c.ID, undo.ID) {
+					_, err = fmt.Fprintf(a.stdout, "Nothing differs from the latest checkpoint, %s. For earlier ones: sandseam checkpoints --of %s\n", c.ID, sb.Name())
 					return err
 				}
 				_, err = fmt.Fprintf(a.stdout, "Rolled back to %s. To undo that: sandseam rollback %s %s\n", c.ID, sb.Name(), undo.ID)

@@ -45,6 +45,7 @@ func (a *app) withReview(ctx context.Context, args []string, fn func(*checkpoint
 		if err := review.Select(paths...); err != nil {
 			return err
 		}
+		a.warnOmitted("left out", review.Missed())
 		return fn(review)
 	})
 }
