@@ -13,7 +13,6 @@ import (
 	"io/fs"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -98,27 +97,17 @@ func parseURL(u *url.URL) (opts Options, err error) {
 	if u.Host != "" || u.User != nil || u.Path != "" || u.Opaque != "" {
 		return opts, invalid(`a docker URL has no host or path: write "docker:" or "docker:?host=unix:///path/to/socket"`)
 	}
-	var root, mounts, setuid, grace, creates string
-	err = sandbox.ParseQuery(u, map[string]*string{
+	var root, mounts, setuid string
+	err = sandbox.ParseQuery(u, map[string]any{
 		"host": &opts.Host, "context": &opts.Context, "certs": &opts.Certs, "image": &opts.Image, "pull": (*string)(&opts.Pull),
 		"build": &opts.Build.Dir, "dockerfile": &opts.Build.Dockerfile, "target": &opts.Build.Target,
 		"runtime": &opts.Runtime, "network": &opts.Network, "root": &root, "mounts": &mounts, "setuid": &setuid,
-		"container": &opts.Container, "grace": &grace, "creates": &creates, "dir": &opts.Dir,
+		"container": &opts.Container, "grace": &opts.Grace, "creates": &opts.Creates, "dir": &opts.Dir,
 	})
 	if err = cmp.Or(err, oneOf("root", root, "ro", "rw"), oneOf("mounts", mounts, "local", "engine"), oneOf("setuid", setuid, "on", "off")); err != nil {
 		return opts, err
 	}
 	opts.ReadOnlyRoot, opts.EngineMounts, opts.Setuid = root == "ro", mounts == "engine", setuid == "on"
-	if grace != "" {
-		if opts.Grace, err = time.ParseDuration(grace); err != nil || opts.Grace <= 0 {
-			return opts, invalid("bad grace %q: use a duration such as 30s", grace)
-		}
-	}
-	if creates != "" {
-		if opts.Creates, err = strconv.Atoi(creates); err != nil || opts.Creates <= 0 {
-			return opts, invalid("bad creates %q: use a number above 0", creates)
-		}
-	}
 	return opts, nil
 }
 

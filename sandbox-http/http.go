@@ -16,7 +16,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -69,15 +68,8 @@ func parseURL(u url.URL) (opts Options, err error) {
 	if u.Query().Has("token") {
 		return opts, errTokenInURL
 	}
-	var plain, grace string
-	if err := sandbox.ParseQuery(&u, map[string]*string{"ca": &opts.CA, "plain": &plain, "grace": &grace}); err != nil {
+	if err := sandbox.ParseQuery(&u, map[string]any{"ca": &opts.CA, "plain": &opts.Plain, "grace": &opts.Grace}); err != nil {
 		return opts, err
-	}
-	if opts.Plain, err = strconv.ParseBool(cmp.Or(plain, "false")); err != nil {
-		return opts, invalid("bad plain=%q: use true or false", plain)
-	}
-	if opts.Grace, err = time.ParseDuration(cmp.Or(grace, "0")); err != nil {
-		return opts, invalid("bad grace=%q: use a time such as 30s", grace)
 	}
 	u.RawQuery, u.ForceQuery = "", false
 	opts.URL = u.String()

@@ -69,7 +69,7 @@ func TestBadOptions(t *testing.T) {
 		"http://127.0.0.1?plane=true":      "unknown parameter",
 		"http://127.0.0.1?plain=maybe":     "true or false",
 		"http://127.0.0.1?grace=5":         "30s",
-		"http://127.0.0.1?grace=-5s":       "negative",
+		"http://127.0.0.1?grace=-5s":       "above zero",
 		"http://127.0.0.1?ca=x":            "https",
 		"https://127.0.0.1?ca=go.mod":      "no certificate",
 		"https://127.0.0.1?ca=missing":     "read the CA",

@@ -124,15 +124,15 @@ func parseURL(u *url.URL) (opts Options, err error) {
 	if u.Scheme != "k8s" || u.Host != "" || u.User != nil || u.Path != "" || u.Opaque != "" {
 		return opts, invalid(`a k8s URL has no host or path: write "k8s:" or "k8s:?context=NAME&namespace=NAME"`)
 	}
-	var secrets, selector, tolerations, template, wait, grace string
-	err = sandbox.ParseQuery(u, map[string]*string{
+	var secrets, selector, tolerations, template string
+	err = sandbox.ParseQuery(u, map[string]any{
 		"kubeconfig": &opts.Kubeconfig, "context": &opts.Context, "namespace": &opts.Namespace,
 		"image": &opts.Image, "guest_image": &opts.GuestImage, "pull": (*string)(&opts.Pull), "pull_secrets": &secrets, "user": &opts.User,
 		"runtime_class": &opts.RuntimeClass, "node_selector": &selector, "tolerations": &tolerations, "template": &template,
 		"storage": &opts.Storage, "storage_class": &opts.StorageClass, "no_network": (*string)(&opts.NoNetwork),
-		"schedule_wait": &wait, "grace": &grace,
+		"schedule_wait": &opts.ScheduleWait, "grace": &opts.Grace,
 	})
-	if err = cmp.Or(err, parseDuration("schedule_wait", wait, &opts.ScheduleWait), parseDuration("grace", grace, &opts.Grace)); err != nil {
+	if err != nil {
 		return opts, err
 	}
 	opts.PullSecrets, opts.NodeSelector = items(secrets), map[string]string{}
@@ -159,16 +159,6 @@ func parseURL(u *url.URL) (opts Options, err error) {
 
 func items(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
-}
-
-func parseDuration(name, text string, d *time.Duration) (err error) {
-	if text == "" {
-		return nil
-	}
-	if *d, err = time.ParseDuration(text); err != nil || *d <= 0 {
-		return invalid("bad %s %q: use a duration such as 30s", name, text)
-	}
-	return nil
 }
 
 func (o *Options) check() error {

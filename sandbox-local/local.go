@@ -35,7 +35,7 @@ func init() {
 			return nil, driver.Errorf(fs.ErrInvalid, `a local URL has no host or path: write "local:" or "local:?dir=DIR"`)
 		}
 		var opts Options
-		err := sandbox.ParseQuery(u, map[string]*string{"dir": &opts.Dir, "isolation": (*string)(&opts.Isolation), "cgroup": &opts.Cgroup})
+		err := sandbox.ParseQuery(u, map[string]any{"dir": &opts.Dir, "isolation": (*string)(&opts.Isolation), "cgroup": &opts.Cgroup})
 		if err != nil {
 			return nil, err
 		}

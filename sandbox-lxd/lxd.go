@@ -86,19 +86,16 @@ func parseURL(u *url.URL) (Options, error) {
 	if u.User != nil || u.Opaque != "" || strings.Trim(u.Path, "/") != "" {
 		return opts, invalid(`bad %s URL: write "%[1]s:", "%[1]s:?socket=PATH" or "%[1]s://HOST:PORT?cert=FILE&key=FILE&server_cert=FILE"`, u.Scheme)
 	}
-	var profiles, grace string
-	err := sandbox.ParseQuery(u, map[string]*string{
+	var profiles string
+	err := sandbox.ParseQuery(u, map[string]any{
 		"socket": &opts.Socket, "cert": &opts.Cert, "key": &opts.Key, "server_cert": &opts.ServerCert, "project": &opts.Project,
-		"profiles": &profiles, "target": &opts.Target, "image": &opts.Image, "instance": &opts.Instance, "grace": &grace,
+		"profiles": &profiles, "target": &opts.Target, "image": &opts.Image, "instance": &opts.Instance, "grace": &opts.Grace,
 	})
 	if err != nil {
 		return opts, err
 	}
 	if profiles != "" {
 		opts.Profiles = strings.Split(profiles, ",")
-	}
-	if opts.Grace, err = time.ParseDuration(cmp.Or(grace, spawn.DefaultGrace.String())); err != nil || opts.Grace <= 0 {
-		return opts, invalid("bad grace %q: write a duration above zero, such as 30s", grace)
 	}
 	return opts, nil
 }

@@ -71,16 +71,10 @@ func parseURL(u *url.URL) (Options, error) {
 		return Options{}, err
 	}
 	opts := Options{Host: target.Host, User: target.User, Port: target.Port}
-	var grace string
-	err = sandbox.ParseQuery(u, map[string]*string{
+	err = sandbox.ParseQuery(u, map[string]any{
 		"identity": &opts.Identity, "known_hosts": &opts.KnownHosts, "config": &opts.Config,
-		"dir": &opts.Dir, "isolation": (*string)(&opts.Isolation), "cgroup": &opts.Cgroup, "grace": &grace,
+		"dir": &opts.Dir, "isolation": (*string)(&opts.Isolation), "cgroup": &opts.Cgroup, "grace": &opts.Grace,
 	})
-	if err == nil && grace != "" {
-		if opts.Grace, err = time.ParseDuration(grace); err != nil || opts.Grace <= 0 {
-			err = driver.Errorf(fs.ErrInvalid, "bad grace %q: write a positive duration, such as 30s", grace)
-		}
-	}
 	return opts, err
 }
 

@@ -3,12 +3,15 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
 )
@@ -60,9 +63,10 @@ func OpenProvider(ctx context.Context, rawURL string) (*Provider, error) {
 	return open(ctx, u)
 }
 
-// ParseQuery stores each parameter of u in the string that params has for its
-// name. An unknown, empty or repeated parameter is an error.
-func ParseQuery(u *url.URL, params map[string]*string) error {
+// ParseQuery stores each parameter of u in the variable that params has for its
+// name: a *string, a *bool, or an *int or *[time.Duration], which must be given
+// a value above zero. An unknown, empty or repeated parameter is an error.
+func ParseQuery(u *url.URL, params map[string]any) error {
 	if u.Fragment != "" {
 		return driver.Errorf(fs.ErrInvalid, "a %s URL has no fragment: write # as %%23", u.Scheme)
 	}
@@ -78,7 +82,33 @@ func ParseQuery(u *url.URL, params map[string]*string) error {
 		case len(values) != 1 || values[0] == "":
 			return driver.Errorf(fs.ErrInvalid, "parameter %q in a %s URL needs exactly one value", name, u.Scheme)
 		}
-		*dst = values[0]
+		if want := store(dst, values[0]); want != "" {
+			return driver.Errorf(fs.ErrInvalid, "bad %s %q in a %s URL: use %s", name, values[0], u.Scheme, want)
+		}
 	}
 	return nil
+}
+
+// store parses text into dst, or says what the text should have been.
+func store(dst any, text string) (want string) {
+	var err error
+	switch dst := dst.(type) {
+	case *string:
+		*dst = text
+	case *bool:
+		if *dst, err = strconv.ParseBool(text); err != nil {
+			return "true or false"
+		}
+	case *int:
+		if *dst, err = strconv.Atoi(text); err != nil || *dst <= 0 {
+			return "a number above zero"
+		}
+	case *time.Duration:
+		if *dst, err = time.ParseDuration(text); err != nil || *dst <= 0 {
+			return "a duration above zero, such as 30s"
+		}
+	default:
+		panic(fmt.Sprintf("sandbox: ParseQuery cannot fill a %T", dst))
+	}
+	return ""
 }

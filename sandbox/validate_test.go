@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -101,23 +102,33 @@ func TestMountsArePreparedWithoutChangingTheCallers(t *testing.T) {
 
 func init() {
 	Register("urltest", func(_ context.Context, u *url.URL) (*Provider, error) {
-		var dir string
-		if err := ParseQuery(u, map[string]*string{"dir": &dir}); err != nil {
+		var (
+			dir   string
+			on    bool
+			count int
+			wait  time.Duration
+		)
+		if err := ParseQuery(u, map[string]any{"dir": &dir, "on": &on, "count": &count, "wait": &wait}); err != nil {
 			return nil, err
 		}
-		return nil, invalid("opened %q", dir)
+		return nil, invalid("opened %q %t %d %s", dir, on, count, wait)
 	})
 }
 
 func TestURLs(t *testing.T) {
 	for text, want := range map[string]string{
-		"urltest":              `opened ""`,
-		"urltest?dir=/a":       `opened "/a"`,
-		"urltest:?dir=a%20b":   `opened "a b"`,
-		"urltest:?dir=a#b":     "%23",
-		"urltest:?other=1":     `unknown parameter "other" in a urltest URL: it takes dir`,
-		"missing:":             `unknown backend "missing"`,
-		"ssh://me:hush@host:x": "bad backend URL",
+		"urltest":                           `opened ""`,
+		"urltest?dir=/a":                    `opened "/a"`,
+		"urltest:?dir=a%20b":                `opened "a b"`,
+		"urltest:?dir=a#b":                  "%23",
+		"urltest:?other=1":                  `unknown parameter "other" in a urltest URL: it takes count, dir, on, wait`,
+		"urltest:?on=true&count=2&wait=90s": `opened "" true 2 1m30s`,
+		"urltest:?on=maybe":                 `bad on "maybe" in a urltest URL: use true or false`,
+		"urltest:?count=0":                  "a number above zero",
+		"urltest:?wait=30":                  "such as 30s",
+		"urltest:?wait=0s":                  "a duration above zero",
+		"missing:":                          `unknown backend "missing"`,
+		"ssh://me:hush@host:x":              "bad backend URL",
 	} {
 		_, err := OpenProvider(t.Context(), text)
 		require.ErrorContains(t, err, want)

@@ -22,7 +22,7 @@ import (
 func init() {
 	sandbox.Register("prefix", func(_ context.Context, u *url.URL) (*sandbox.Provider, error) {
 		var command, dir string
-		if err := sandbox.ParseQuery(u, map[string]*string{"command": &command, "dir": &dir}); err != nil {
+		if err := sandbox.ParseQuery(u, map[string]any{"command": &command, "dir": &dir}); err != nil {
 			return nil, err
 		}
 		return New(strings.Fields(command), dir), nil
