@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"path"
@@ -136,4 +137,18 @@ func (p *Policy) admitMounts(mounts []driver.Mount) error {
 		}
 	}
 	return nil
+}
+
+// A policed view holds each Spec to the policy, for callers that have not.
+type policed struct{ *view }
+
+func (p policed) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox, error) {
+	if err := p.server.begin(); err != nil {
+		return nil, err
+	}
+	defer p.server.end()
+	if err := p.server.opts.Policy.admit(&spec); err != nil {
+		return nil, err
+	}
+	return p.view.Create(ctx, spec)
 }

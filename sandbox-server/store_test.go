@@ -68,14 +68,13 @@ func TestTheStoredFormats(t *testing.T) {
 }
 
 // serve starts a server of one tenant, and returns its way in.
-func serve(t *testing.T, m interface{ Provider() *sandbox.Provider }, opts Options) (*Server, *Access, *sandbox.Provider) {
+func serve(t *testing.T, m interface{ Provider() *sandbox.Provider }, opts Options) (*Server, *view, *sandbox.Provider) {
 	opts.Tenants = []Tenant{{Name: "alice", Tokens: []string{"t"}}}
 	s, err := New(t.Context(), m.Provider(), opts)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, s.Close()) })
-	access, ok := s.Access("t")
-	require.True(t, ok)
-	return s, access, access.Provider("test", "")
+	v := &view{tenant: s.tenants["alice"], via: "test", movable: true}
+	return s, v, sandbox.NewProvider(policed{v})
 }
 
 func count(t *testing.T, p *sandbox.Provider) int {
@@ -89,7 +88,7 @@ func TestADeadlineMoves(t *testing.T) {
 	for _, replicated := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			m, opts := mock.New(t), Options{Store: newMemoryStore(), Replicated: replicated}
-			first, access, p := serve(t, m, opts)
+			first, v, p := serve(t, m, opts)
 			_, err := p.Create(t.Context(), sandbox.Spec{Network: sandbox.NetworkOpen})
 			require.ErrorIs(t, err, fs.ErrPermission)
 			for _, name := range []string{"longer", "shorter"} {
@@ -99,13 +98,13 @@ func TestADeadlineMoves(t *testing.T) {
 			}
 			later := time.Now().Add(3*time.Hour + time.Second)
 			if replicated { // the first still waits for the old deadlines
-				_, access, _ = serve(t, m, opts)
+				_, v, _ = serve(t, m, opts)
 			}
-			require.NoError(t, access.SetDeadline(t.Context(), "longer", later))
-			require.NoError(t, access.SetDeadline(t.Context(), "shorter", time.Now().Add(time.Second)))
+			require.NoError(t, v.setDeadline(t.Context(), "longer", later))
+			require.NoError(t, v.setDeadline(t.Context(), "shorter", time.Now().Add(time.Second)))
 			time.Sleep(time.Second)
 			assert.Equal(t, 1, count(t, m.Provider()))
-			require.ErrorIs(t, access.SetDeadline(t.Context(), "shorter", later), fs.ErrNotExist)
+			require.ErrorIs(t, v.setDeadline(t.Context(), "shorter", later), fs.ErrNotExist)
 
 			time.Sleep(2 * time.Hour)
 			require.NoError(t, first.Close())
@@ -177,7 +176,7 @@ func TestTimeThatWasGrantedIsGiven(t *testing.T) {
 		_, late, _ := serve(t, m, Options{Store: slowStore{store}, Replicated: true})
 		_, err := p.Create(t.Context(), sandbox.Spec{Name: "kept", Keep: true, TTL: time.Second / 2})
 		require.NoError(t, err)
-		require.ErrorIs(t, late.SetDeadline(t.Context(), "kept", time.Time{}), fs.ErrNotExist)
+		require.ErrorIs(t, late.setDeadline(t.Context(), "kept", time.Time{}), fs.ErrNotExist)
 		time.Sleep(time.Hour)
 		assert.Zero(t, count(t, m.Provider()))
 	})
