@@ -207,7 +207,7 @@ func (a *api) untrusted() error {
 	return driver.Errorf(fs.ErrPermission, "the server at %s does not trust this client for the project %q: add its certificate there, with \"lxc config trust add\" or \"incus config trust add-certificate\"", a.where, a.project)
 }
 
-func get[T any](ctx context.Context, a *api, path []string, query ...string) (*T, error) {
+func (a *api) get[T any](ctx context.Context, path []string, query ...string) (*T, error) {
 	out := new(T)
 	return out, a.call(ctx, http.MethodGet, a.url(path, query...), nil, out)
 }
@@ -215,10 +215,10 @@ func get[T any](ctx context.Context, a *api, path []string, query ...string) (*T
 // wait returns an operation once it has ended, or after that many seconds
 // unless they are "-1".
 func (a *api) wait(ctx context.Context, id, seconds string) (*operation, error) {
-	op, err := get[operation](ctx, a, at("operations", id, "wait"), "timeout", seconds)
+	op, err := a.get[operation](ctx, at("operations", id, "wait"), "timeout", seconds)
 	switch {
 	case says(err, "context deadline exceeded") && seconds != "-1":
-		return get[operation](ctx, a, at("operations", id))
+		return a.get[operation](ctx, at("operations", id))
 	case err == nil && op.Status > statusSuccess:
 		err = &refusal{text: cmp.Or(op.Err, "the operation was cancelled")}
 	}
@@ -247,7 +247,7 @@ func (a *api) cancel(ctx context.Context, id string) error {
 	return a.call(ctx, http.MethodDelete, a.url(at("operations", id)), nil, nil)
 }
 
-func (a *api) server(ctx context.Context) (*server, error) { return get[server](ctx, a, nil) }
+func (a *api) server(ctx context.Context) (*server, error) { return a.get[server](ctx, nil) }
 
 // A warning is something that a server, or one member of a cluster, found wanting.
 type warning struct{ Type, Status, Location string }
@@ -259,24 +259,24 @@ func (a *api) warnings(ctx context.Context) (list []warning, err error) {
 }
 
 func (a *api) projectSettings(ctx context.Context) (*settings, error) {
-	return get[settings](ctx, a, at("projects", a.project))
+	return a.get[settings](ctx, at("projects", a.project))
 }
 
 func (a *api) profile(ctx context.Context, name string) (*settings, error) {
-	return get[settings](ctx, a, at("profiles", name))
+	return a.get[settings](ctx, at("profiles", name))
 }
 
 func (a *api) instance(ctx context.Context, name string) (*instance, error) {
-	return get[instance](ctx, a, at("instances", name))
+	return a.get[instance](ctx, at("instances", name))
 }
 
 func (a *api) instances(ctx context.Context) ([]instance, error) {
-	list, err := get[[]instance](ctx, a, at("instances"), "recursion", "1")
+	list, err := a.get[[]instance](ctx, at("instances"), "recursion", "1")
 	return *list, err
 }
 
 func (a *api) state(ctx context.Context, name string) (*instanceState, error) {
-	return get[instanceState](ctx, a, at("instances", name, "state"))
+	return a.get[instanceState](ctx, at("instances", name, "state"))
 }
 
 // create returns the ID of the operation that makes the instance.
@@ -317,7 +317,7 @@ func (a *api) unlink(ctx context.Context, name, path string) error {
 }
 
 func (a *api) volume(ctx context.Context, pool, name, target string) (*settings, error) {
-	return get[settings](ctx, a, at("storage-pools", pool, "volumes", "custom", name), "target", target)
+	return a.get[settings](ctx, at("storage-pools", pool, "volumes", "custom", name), "target", target)
 }
 
 func (a *api) createVolume(ctx context.Context, pool, name, target string, c config) error {

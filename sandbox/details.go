@@ -38,5 +38,5 @@ func (s *Sandbox) WriteWithAttributes(ctx context.Context, name string, r io.Rea
 // Describe returns the process's present state, with its whole Invocation.
 func (p *Process) Describe(ctx context.Context) (ProcessInfo, error) {
 	req := driver.Control{Process: p.info.ID, Op: driver.ControlDescribe}
-	return get(ctx, p.sandbox, "describe process", func() (ProcessInfo, error) { return p.sandbox.conn.driver.Control(ctx, req) })
+	return p.sandbox.get(ctx, "describe process", func() (ProcessInfo, error) { return p.sandbox.conn.driver.Control(ctx, req) })
 }

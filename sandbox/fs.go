@@ -23,8 +23,8 @@ type view struct {
 	sb  *Sandbox
 }
 
-// viewCall makes a call about a name that must be valid for package io/fs.
-func viewCall[T any](v *view, op, name string, call func(context.Context, string) (T, error)) (T, error) {
+// call makes a call about a name that must be valid for package io/fs.
+func (v *view) call[T any](op, name string, call func(context.Context, string) (T, error)) (T, error) {
 	if !fs.ValidPath(name) {
 		var zero T
 		return zero, &fs.PathError{Op: op, Path: name, Err: fs.ErrInvalid}
@@ -52,7 +52,7 @@ func (v *view) Stat(name string) (fs.FileInfo, error)  { return v.stat("stat", n
 func (v *view) Lstat(name string) (fs.FileInfo, error) { return v.stat("lstat", name, v.sb.Lstat) }
 
 func (v *view) stat(op, name string, call func(context.Context, string) (FileInfo, error)) (fs.FileInfo, error) {
-	info, err := viewCall(v, op, name, call)
+	info, err := v.call(op, name, call)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (v *view) stat(op, name string, call func(context.Context, string) (FileInf
 }
 
 func (v *view) ReadLink(name string) (string, error) {
-	info, err := viewCall(v, "readlink", name, v.sb.Lstat)
+	info, err := v.call("readlink", name, v.sb.Lstat)
 	if err == nil && info.Mode.Type() != fs.ModeSymlink {
 		return "", &fs.PathError{Op: "readlink", Path: name, Err: invalid("not a symlink")}
 	}
@@ -69,11 +69,11 @@ func (v *view) ReadLink(name string) (string, error) {
 }
 
 func (v *view) ReadFile(name string) ([]byte, error) {
-	return viewCall(v, "read", name, v.sb.ReadFile)
+	return v.call("read", name, v.sb.ReadFile)
 }
 
 func (v *view) ReadDir(name string) ([]fs.DirEntry, error) {
-	list, err := viewCall(v, "readdir", name, v.sb.ReadDir)
+	list, err := v.call("readdir", name, v.sb.ReadDir)
 	if err != nil {
 		return nil, err
 	}

@@ -92,7 +92,7 @@ func (s *Sandbox) detach(ctx context.Context, cmd Cmd) (*Process, error) {
 
 // Processes lists running commands and finished detached ones, oldest first.
 func (s *Sandbox) Processes(ctx context.Context) ([]ProcessInfo, error) {
-	return get(ctx, s, "list processes", func() ([]ProcessInfo, error) { return s.conn.driver.Processes(ctx) })
+	return s.get(ctx, "list processes", func() ([]ProcessInfo, error) { return s.conn.driver.Processes(ctx) })
 }
 
 // Prune forgets the detached processes that ended at least age ago, with their
@@ -100,7 +100,7 @@ func (s *Sandbox) Processes(ctx context.Context) ([]ProcessInfo, error) {
 // sandbox does the same by itself after a day.
 func (s *Sandbox) Prune(ctx context.Context, age time.Duration) (PruneReport, error) {
 	req := driver.SweepRequest{Age: age, Limit: PruneLimit}
-	return get(ctx, s, "prune", func() (PruneReport, error) { return s.conn.driver.Sweep(ctx, req) })
+	return s.get(ctx, "prune", func() (PruneReport, error) { return s.conn.driver.Sweep(ctx, req) })
 }
 
 // Process returns a handle on the process with that ID or name, which any
@@ -112,7 +112,7 @@ func (s *Sandbox) Process(ctx context.Context, id string) (*Process, error) {
 }
 
 func (s *Sandbox) handle(ctx context.Context, op string, find func() (ProcessInfo, error)) (*Process, error) {
-	info, err := get(ctx, s, op, find)
+	info, err := s.get(ctx, op, find)
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +132,7 @@ type AttachOptions struct {
 // no longer holds come as a chunk with a Gap. Ending ctx leaves the process running.
 func (s *Sandbox) Attach(ctx context.Context, id string, opts AttachOptions, fn func(Chunk) error) (ProcessInfo, error) {
 	req := driver.AttachRequest{Process: id, Offset: opts.Offset, Follow: opts.Follow}
-	return get(ctx, s, "attach", func() (ProcessInfo, error) { return s.conn.driver.Attach(ctx, req, fn) })
+	return s.get(ctx, "attach", func() (ProcessInfo, error) { return s.conn.driver.Attach(ctx, req, fn) })
 }
 
 // ID returns the name by which any program finds the process.
@@ -159,7 +159,7 @@ func (p *Process) Wait(ctx context.Context) (Result, error) {
 		}
 	}
 	req := driver.AttachRequest{Process: p.info.ID, Follow: true, NoOutput: true}
-	info, err := get(ctx, p.sandbox, "wait", func() (ProcessInfo, error) {
+	info, err := p.sandbox.get(ctx, "wait", func() (ProcessInfo, error) {
 		return p.sandbox.conn.driver.Attach(ctx, req, func(Chunk) error { return nil })
 	})
 	switch {

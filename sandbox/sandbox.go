@@ -92,7 +92,7 @@ func (s *Sandbox) Resume(ctx context.Context) error {
 
 // Stats measures the sandbox's use of resources.
 func (s *Sandbox) Stats(ctx context.Context) (Stats, error) {
-	return get(ctx, s, "stats", func() (Stats, error) { return s.conn.driver.Stats(ctx) })
+	return s.get(ctx, "stats", func() (Stats, error) { return s.conn.driver.Stats(ctx) })
 }
 
 // Dial connects to a TCP port on the sandbox's loopback, also when it has no
@@ -101,7 +101,7 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 	if port < 1 || port > maxPort {
 		return nil, invalid("dial: bad port %d", port)
 	}
-	return get(ctx, s, "dial", func() (net.Conn, error) { return s.conn.driver.Dial(ctx, port) })
+	return s.get(ctx, "dial", func() (net.Conn, error) { return s.conn.driver.Dial(ctx, port) })
 }
 
 // Listen accepts, in this program, connections to a TCP port on the sandbox's
@@ -110,7 +110,7 @@ func (s *Sandbox) Listen(ctx context.Context, port int) (net.Listener, error) {
 	if port < 0 || port > maxPort {
 		return nil, invalid("listen: bad port %d", port)
 	}
-	return get(ctx, s, "listen", func() (net.Listener, error) { return s.conn.driver.Listen(ctx, port) })
+	return s.get(ctx, "listen", func() (net.Listener, error) { return s.conn.driver.Listen(ctx, port) })
 }
 
 const maxPort = 65535
@@ -148,7 +148,7 @@ func (s *Sandbox) do(ctx context.Context, op string, call func() error) error {
 	return wrap(op, err)
 }
 
-func get[T any](ctx context.Context, s *Sandbox, op string, call func() (T, error)) (v T, err error) {
+func (s *Sandbox) get[T any](ctx context.Context, op string, call func() (T, error)) (v T, err error) {
 	err = s.do(ctx, op, func() error {
 		v, err = call()
 		return err

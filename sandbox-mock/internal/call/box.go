@@ -83,7 +83,7 @@ func only[T any](fn func(T) error) func(any) error {
 
 func (b *box) Attach(ctx context.Context, req driver.AttachRequest, fn func(driver.Chunk) error) (driver.ProcessInfo, error) {
 	c := &Call{Op: "Attach", Request: req, Out: only(fn)}
-	return get(ctx, b.endpoint, c, func(ctx context.Context) (driver.ProcessInfo, error) {
+	return b.get(ctx, c, func(ctx context.Context) (driver.ProcessInfo, error) {
 		return b.next.Attach(ctx, req, func(chunk driver.Chunk) error { return c.Out(chunk) })
 	})
 }
@@ -140,67 +140,67 @@ func (b *box) Input(ctx context.Context, req driver.InputRequest, r io.Reader) e
 }
 
 func (b *box) Detach(ctx context.Context, cmd driver.Cmd) (driver.ProcessInfo, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Detach", Request: cmd}, func(ctx context.Context) (driver.ProcessInfo, error) {
+	return b.get(ctx, &Call{Op: "Detach", Request: cmd}, func(ctx context.Context) (driver.ProcessInfo, error) {
 		return b.next.Detach(ctx, cmd)
 	})
 }
 
 func (b *box) Processes(ctx context.Context) ([]driver.ProcessInfo, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Processes"}, func(ctx context.Context) ([]driver.ProcessInfo, error) {
+	return b.get(ctx, &Call{Op: "Processes"}, func(ctx context.Context) ([]driver.ProcessInfo, error) {
 		return b.next.Processes(ctx)
 	})
 }
 
 func (b *box) Control(ctx context.Context, req driver.Control) (driver.ProcessInfo, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Control", Request: req}, func(ctx context.Context) (driver.ProcessInfo, error) {
+	return b.get(ctx, &Call{Op: "Control", Request: req}, func(ctx context.Context) (driver.ProcessInfo, error) {
 		return b.next.Control(ctx, req)
 	})
 }
 
 func (b *box) Sweep(ctx context.Context, req driver.SweepRequest) (driver.PruneReport, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Sweep", Request: req}, func(ctx context.Context) (driver.PruneReport, error) {
+	return b.get(ctx, &Call{Op: "Sweep", Request: req}, func(ctx context.Context) (driver.PruneReport, error) {
 		return b.next.Sweep(ctx, req)
 	})
 }
 
 func (b *box) Stat(ctx context.Context, req driver.StatRequest) (driver.FileInfo, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Stat", Request: req}, func(ctx context.Context) (driver.FileInfo, error) {
+	return b.get(ctx, &Call{Op: "Stat", Request: req}, func(ctx context.Context) (driver.FileInfo, error) {
 		return b.next.Stat(ctx, req)
 	})
 }
 
 func (b *box) ReadDir(ctx context.Context, dir driver.Path) ([]driver.FileInfo, error) {
-	return get(ctx, b.endpoint, &Call{Op: "ReadDir", Request: dir}, func(ctx context.Context) ([]driver.FileInfo, error) {
+	return b.get(ctx, &Call{Op: "ReadDir", Request: dir}, func(ctx context.Context) ([]driver.FileInfo, error) {
 		return b.next.ReadDir(ctx, dir)
 	})
 }
 
 func (b *box) Glob(ctx context.Context, req driver.GlobRequest) (driver.GlobResult, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Glob", Request: req}, func(ctx context.Context) (driver.GlobResult, error) {
+	return b.get(ctx, &Call{Op: "Glob", Request: req}, func(ctx context.Context) (driver.GlobResult, error) {
 		return b.next.Glob(ctx, req)
 	})
 }
 
 func (b *box) Grep(ctx context.Context, req driver.GrepRequest) (driver.GrepResult, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Grep", Request: req}, func(ctx context.Context) (driver.GrepResult, error) {
+	return b.get(ctx, &Call{Op: "Grep", Request: req}, func(ctx context.Context) (driver.GrepResult, error) {
 		return b.next.Grep(ctx, req)
 	})
 }
 
 func (b *box) Dial(ctx context.Context, port int) (net.Conn, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Dial", Request: port}, func(ctx context.Context) (net.Conn, error) {
+	return b.get(ctx, &Call{Op: "Dial", Request: port}, func(ctx context.Context) (net.Conn, error) {
 		return b.next.Dial(ctx, port)
 	})
 }
 
 func (b *box) Listen(ctx context.Context, port int) (net.Listener, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Listen", Request: port}, func(ctx context.Context) (net.Listener, error) {
+	return b.get(ctx, &Call{Op: "Listen", Request: port}, func(ctx context.Context) (net.Listener, error) {
 		return b.next.Listen(ctx, port)
 	})
 }
 
 func (b *box) Stats(ctx context.Context) (driver.Stats, error) {
-	return get(ctx, b.endpoint, &Call{Op: "Stats"}, func(ctx context.Context) (driver.Stats, error) {
+	return b.get(ctx, &Call{Op: "Stats"}, func(ctx context.Context) (driver.Stats, error) {
 		return b.next.Stats(ctx)
 	})
 }

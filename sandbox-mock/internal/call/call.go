@@ -92,7 +92,7 @@ func (e endpoint) do(ctx context.Context, c *Call, next func(context.Context) er
 	return e.handle(ctx, c)
 }
 
-func get[T any](ctx context.Context, e endpoint, c *Call, next func(context.Context) (T, error)) (T, error) {
+func (e endpoint) get[T any](ctx context.Context, c *Call, next func(context.Context) (T, error)) (T, error) {
 	var result T
 	c.Result = &result
 	err := e.do(ctx, c, func(ctx context.Context) (err error) {
@@ -108,7 +108,7 @@ type provider struct {
 }
 
 func (p *provider) open(ctx context.Context, c *Call, next func(context.Context) (driver.Sandbox, error)) (driver.Sandbox, error) {
-	opened, err := get(ctx, p.endpoint, c, func(ctx context.Context) (Opened, error) {
+	opened, err := p.get(ctx, c, func(ctx context.Context) (Opened, error) {
 		sb, err := next(ctx)
 		if err != nil {
 			return Opened{}, err
@@ -134,7 +134,7 @@ func (p *provider) Open(ctx context.Context, name string, secrets []driver.Mount
 }
 
 func (p *provider) List(ctx context.Context) ([]driver.Info, error) {
-	return get(ctx, p.endpoint, &Call{Op: "Provider.List"}, func(ctx context.Context) ([]driver.Info, error) {
+	return p.get(ctx, &Call{Op: "Provider.List"}, func(ctx context.Context) ([]driver.Info, error) {
 		return p.next.Driver().List(ctx)
 	})
 }
@@ -146,7 +146,7 @@ func (p *provider) Destroy(ctx context.Context, name string) error {
 }
 
 func (p *provider) Prune(ctx context.Context, limit int) (driver.PruneReport, error) {
-	return get(ctx, p.endpoint, &Call{Op: "Provider.Prune", Request: struct{ Limit int }{limit}}, func(ctx context.Context) (driver.PruneReport, error) {
+	return p.get(ctx, &Call{Op: "Provider.Prune", Request: struct{ Limit int }{limit}}, func(ctx context.Context) (driver.PruneReport, error) {
 		return p.next.Driver().Prune(ctx, limit)
 	})
 }

@@ -59,14 +59,14 @@ func (r *reader) host() (*Host, error) {
 	t := &taker{reader: r, taken: map[string]bool{}}
 	h := &Host{
 		Name: r.hostName(), User: r.user(), BindAddress: t.word("bindaddress"), KeyAlias: strings.ToLower(t.word("hostkeyalias")),
-		Network:        choose(t, "addressfamily", "tcp", map[string]string{"any": "tcp", "inet": "tcp4", "inet6": "tcp6"}),
+		Network:        t.choose("addressfamily", "tcp", map[string]string{"any": "tcp", "inet": "tcp4", "inet6": "tcp6"}),
 		ConnectTimeout: t.duration("connecttimeout"), AliveInterval: t.duration("serveraliveinterval"),
 		Attempts: t.number("connectionattempts"), AliveCount: t.number("serveralivecountmax"), MinRSABits: max(t.number("requiredrsasize"), 1024),
 		Identities: t.everyPath("identityfile"), Certificates: t.everyPath("certificatefile"), Agent: t.agent(),
 		IdentitiesOnly: t.flag("identitiesonly"), Batch: t.flag("batchmode"), HashKnownHosts: t.flag("hashknownhosts"),
 		UserKnownHosts:   t.paths("userknownhostsfile", filepath.Join(r.Home, ".ssh", "known_hosts")),
 		GlobalKnownHosts: t.paths("globalknownhostsfile", filepath.Join(r.SystemDir, "ssh_known_hosts")),
-		AcceptNew: choose(t, "stricthostkeychecking", false, map[string]bool{
+		AcceptNew: t.choose("stricthostkeychecking", false, map[string]bool{
 			"yes": false, "true": false, "ask": false, "accept-new": true, "no": true, "false": true, "off": true,
 		}),
 	}
@@ -110,7 +110,7 @@ func (t *taker) word(key string) string {
 	return t.value(key)
 }
 
-func choose[T any](t *taker, key string, unset T, choices map[string]T) T {
+func (t *taker) choose[T any](key string, unset T, choices map[string]T) T {
 	d, ok := t.single(key)
 	if !ok {
 		return unset
@@ -123,7 +123,7 @@ func choose[T any](t *taker, key string, unset T, choices map[string]T) T {
 }
 
 func (t *taker) flag(key string) bool {
-	return choose(t, key, false, map[string]bool{"yes": true, "true": true, "no": false, "false": false})
+	return t.choose(key, false, map[string]bool{"yes": true, "true": true, "no": false, "false": false})
 }
 
 func (t *taker) number(key string) int {
