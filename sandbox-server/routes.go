@@ -78,8 +78,8 @@ func (s *Server) newMux() *http.ServeMux {
 			return withStatus{invalid("this route takes %s", strings.Join(allowed, " or ")), http.StatusMethodNotAllowed}
 		}})
 	}
-	add("/", route{handle: func(*call) error {
-		return driver.Errorf(fs.ErrNotExist, "there is no such route: /v1/openapi.json lists them")
+	add("/", route{handle: func(c *call) error {
+		return driver.Errorf(fs.ErrNotExist, "there is no route %.200q: /v1/openapi.json lists them", c.r.URL.Path)
 	}})
 	return mux
 }

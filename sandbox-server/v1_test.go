@@ -335,3 +335,8 @@ func TestShutdownLetsCommandsFinish(t *testing.T) {
 	wg.Wait()
 	assert.Empty(t, must(r.mock.Provider().List(t.Context())))
 }
+
+// A client whose base URL ends in /v1 sees what it really asked for.
+func TestAnUnknownRouteIsNamed(t *testing.T) {
+	direct(t, newRig(t, Options{Tenants: []Tenant{{Name: "a", Tokens: []string{"t"}}}}).server, "POST /v1"+boxes, nil).is(404, "/v1/v1/sandboxes")
+}

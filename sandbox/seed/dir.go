@@ -34,6 +34,10 @@ type DirOptions struct {
 // that begins above the directory only lends its rules for ignoring.
 func Dir(ctx context.Context, sb *sandbox.Sandbox, dir string, opts DirOptions) error {
 	return opts.seed(ctx, sb, dir, func(t target) error {
+		// Later, a mistyped name would read as a failure to write in the sandbox.
+		if _, err := os.Stat(dir); err != nil {
+			return errors.Unwrap(err)
+		}
 		return t.write(ctx, hostDir(ctx, dir, walk{includeIgnored: opts.IncludeIgnored, confined: opts.Confined, omission: t.omission()}))
 	})
 }

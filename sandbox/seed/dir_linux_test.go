@@ -170,7 +170,7 @@ func TestDirRefusals(t *testing.T) {
 		git init -q bad; echo '[oops' >>bad/.git/config; git clone -q app index; echo x >index/.git/index`)
 	for name, want := range map[string]string{
 		"file": "does not name", "link": "does not name", "common": "does not list", "gone": "does not lead to a repository",
-		"bad": "not valid git config", "index": "index file", "missing": "no such file", "app/file": "not a directory",
+		"bad": "not valid git config", "index": "index file", "missing": "seed from " + dir + "/missing: no such file", "app/file": "not a directory",
 	} {
 		sb := mock.New(t).Sandbox()
 		assert.ErrorContains(t, Dir(t.Context(), sb, filepath.Join(dir, name), DirOptions{}), want)
