@@ -113,6 +113,7 @@ func TestRelease(t *testing.T) {
 		m.mainJob(t, m.home+"/bin")
 	})
 	t.Run("go get", m.goGet)
+	t.Run("checkout", m.fromACheckout)
 	t.Run("archive", m.archive)
 }
 
@@ -131,6 +132,18 @@ func (m *machine) goGet(t *testing.T) {
 	for _, other := range []string{"moby", "k8s.io", "x/crypto", "websocket", "cobra"} {
 		assert.NotContains(t, graph, other)
 	}
+}
+
+// fromACheckout is the README's way to use the modules with no release.
+func (m *machine) fromACheckout(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/agent")))
+	m.asStranger(t, dir, "mod", "init", "example.invalid/agent")
+	for _, module := range []string{"sandbox", "sandbox-local", "tools"} {
+		m.asStranger(t, dir, "mod", "edit", "-replace", repo+"/"+module+"="+filepath.Join(m.origin, module))
+	}
+	m.asStranger(t, dir, "mod", "tidy")
+	assert.Equal(t, "hello", m.asStranger(t, dir, "run", "."))
 }
 
 func (m *machine) archive(t *testing.T) {
