@@ -32,11 +32,12 @@ type api struct {
 
 // The status codes of instances and operations.
 const (
-	statusStopped = 102
-	statusRunning = 103
-	statusFrozen  = 110
-	statusReady   = 113
-	statusSuccess = 200
+	statusStopped  = 102
+	statusRunning  = 103
+	statusFreezing = 109
+	statusFrozen   = 110
+	statusReady    = 113
+	statusSuccess  = 200
 )
 
 const maxResponse = 256 << 20

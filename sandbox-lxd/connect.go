@@ -151,17 +151,6 @@ func (p *place) check(ctx context.Context) (*instance, error) {
 	return inst, nil
 }
 
-func (p *place) freeze(ctx context.Context, paused bool) error {
-	return retry(ctx, func() (bool, error) {
-		inst, err := p.check(ctx)
-		if err != nil || (inst.Status == statusFrozen) == paused {
-			return false, err
-		}
-		err = p.api.change(ctx, p.name, map[bool]string{true: "freeze", false: "unfreeze"}[paused])
-		return says(err, "already", "busy"), err
-	})
-}
-
 func (p *place) measure(ctx context.Context) (driver.Stats, error) {
 	if _, err := p.check(ctx); err != nil {
 		return driver.Stats{}, err
@@ -213,8 +202,8 @@ var errInTheMaking = driver.Errorf(driver.ErrUnavailable, "the sandbox is still 
 func (p *place) wake(ctx context.Context, b box) (err error) {
 	switch {
 	case slices.Contains([]int{statusRunning, statusReady}, b.Status):
-	case b.Status == statusFrozen:
-		err = p.api.change(ctx, p.name, "unfreeze")
+	case b.Status == statusFrozen, b.Status == statusFreezing:
+		err = p.freeze(ctx, false)
 	case !b.started() && (!b.record.Keep || time.Since(b.record.Created) < spawn.Settle):
 		err = errInTheMaking
 	default:

@@ -99,6 +99,22 @@ func TestOpenResumesAPausedSandbox(t *testing.T) {
 	})
 }
 
+// A task that is in vfork can slip past cgroup v1's freezer.
+func TestPauseWhileCommandsFork(t *testing.T) {
+	onEachServer(t, func(t *testing.T, r *rig) {
+		sb := create(t, r.provider(t, Options{}), sandbox.Spec{Image: "debian"})
+		_, err := sb.Start(t.Context(), sandbox.Cmd{Args: []string{"dash", "-c", "while :; do /bin/true; done"}})
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), 40*time.Second)
+		defer cancel()
+		for range 6 {
+			require.NoError(t, sb.Pause(ctx))
+			require.NoError(t, sb.Resume(ctx))
+		}
+		assert.Equal(t, "up", sh(t, sb, "echo up"))
+	})
+}
+
 // otherProtocol builds a guest that speaks another version of the wire.
 func otherProtocol(t *testing.T) []byte {
 	dir := t.TempDir()

@@ -17,6 +17,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -251,7 +252,8 @@ func TestADaemonWithOnlyThePlainProtocol(t *testing.T) {
 	})
 	// By reflection, so that a new field of Spec cannot be ignored unnoticed.
 	for field, value := range asked.Fields() {
-		if field.Name != "Name" && field.Name != "Keep" && field.Name != "Progress" {
+		// Scratch only permits something, so it may go unused.
+		if !slices.Contains([]string{"Name", "Keep", "Progress", "Scratch"}, field.Name) {
 			spec := sandbox.Spec{Keep: true}
 			reflect.ValueOf(&spec).Elem().FieldByIndex(field.Index).Set(value)
 			_, err = p.Create(ctx, spec)

@@ -72,13 +72,14 @@ func flagsExist(t *testing.T, bin string) {
 	for page, text := range pages(t) {
 		for _, m := range use.FindAllStringSubmatch(strings.ReplaceAll(text, "\\\n", ""), -1) {
 			own, _, _ := strings.Cut(" "+m[2], " -- ")
+			own, _, _ = strings.Cut(own, " | ")
 			for _, f := range flag.FindAllStringSubmatch(own, -1) {
 				if helps[m[1]] == "" {
 					words := append(strings.Fields(m[1]), "--help")
 					out, _ := exec.Command(filepath.Join(bin, words[0]), words[1:]...).CombinedOutput()
 					helps[m[1]] = string(out) + " --help "
 				}
-				assert.True(t, regexp.MustCompile(`\s--?`+f[1]+`\s`).MatchString(helps[m[1]]), "%s: %s has no --%s", page, m[1], f[1])
+				assert.True(t, regexp.MustCompile(`\s--?`+f[1]+`[\s[]`).MatchString(helps[m[1]]), "%s: %s has no --%s", page, m[1], f[1])
 			}
 		}
 	}

@@ -3,6 +3,7 @@
 package proc
 
 import (
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -51,7 +52,9 @@ func TestAWriteThatFailsIsAGap(t *testing.T) {
 	require.NoError(t, err)
 	log.append([]byte("kept"), false)
 	disk := log.file
-	log.file = nil // which fails every write
+	log.file, err = os.Open(os.DevNull) // for reading, which fails every write
+	require.NoError(t, err)
+	defer log.file.Close()
 	log.append([]byte("lost"), false)
 	log.append([]byte("too"), true)
 	log.file = disk
