@@ -34,11 +34,18 @@ SERVERS := DOCKER PODMAN SSH LXD INCUS K8S
 
 # These restart their servers or keep them busy, so they run one at a time, before all others.
 ALONE := /sandbox-(docker|ssh|lxd|k8s)$$|/soak$$
+# Those and these drive whole programs and move gigabytes. QUICK=1 builds them as a release
+# is built, without the race detector, which saves a third of the time.
+WHOLE := $(ALONE)|/sandbox-local$$|/cmd/|/examples/agent$$|/test$$|/test/[^r]
+TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work
+TEST = go test $(RACE) -vet=off -timeout 20m
+TEST_WHOLE = $(if $(QUICK),CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go test -vet=off -timeout 20m,$(TEST))
 
 test:
 	@status=0; \
-	go test $(RACE) -timeout 20m -p 1 $$(go list work | grep -E '$(ALONE)') || status=1; \
-	go test $(RACE) -timeout 20m $$(go list work | grep -Ev '$(ALONE)') && exit $$status
+	$(TEST_WHOLE) -p 1 $$($(TESTED) | grep -E '$(ALONE)') || status=1; \
+	$(TEST_WHOLE) -p 3 $$($(TESTED) | grep -E '$(WHOLE)' | grep -Ev '$(ALONE)') || status=1; \
+	$(TEST) -p 3 $$($(TESTED) | grep -Ev '$(WHOLE)') && exit $$status
 	@$(foreach s,$(SERVERS),$(if $(SANDSEAM_TEST_$(s)),,echo "SKIPPED: the tests on a real $(s) server; make test-all runs them";))
 
 # These four start the real servers, so they need root on Debian 12.
@@ -69,12 +76,14 @@ fuzz:
 # With the settings of a release, these share its build cache.
 lint vet: export CGO_ENABLED := 0
 lint vet: export GOFLAGS += -trimpath
+lint vet: export GOGC := 400
 
 lint: $(LINT)
-	@set -e; for dir in $(MODULES); do echo "lint $$dir"; (cd "$$dir" && $(LINT) run ./...); done
+	$(LINT) run $(MODULES:$(CURDIR)%=.%/...)
 
+# Most of it is linters that are not enabled, so optimizing those would cost more than it saves.
 $(LINT):
-	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	GOBIN=$(CURDIR)/bin go install -gcflags 'github.com/...=-N -l -dwarf=false' -ldflags '-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
 
 vet:
