@@ -8,7 +8,7 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler; without one the tests run plain.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build sandboxd install release archives soak capabilities test test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
+.PHONY: build sandboxd install release archives soak capabilities test test-served test-unserved test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
@@ -32,20 +32,27 @@ archives:
 export RAPID_SEED ?= 1
 SERVERS := DOCKER PODMAN SSH LXD INCUS K8S
 
-# These restart their servers or keep them busy, so they run one at a time, before all others.
+# These restart their servers or keep them busy, so they run one at a time, before others that use one.
 ALONE := /sandbox-(docker|ssh|lxd|k8s)$$|/soak$$
-# Those and these drive whole programs and move gigabytes. QUICK=1 builds them as a release
-# is built, without the race detector, which saves a third of the time.
-WHOLE := $(ALONE)|/sandbox-local$$|/cmd/|/examples/agent$$|/test$$|/test/[^r]
+SERVED := /examples/agent$$|/test/(checkpoint|daemon|deploy|e2b|egress|policy|workspace)$$
+# All those, and these, drive whole programs and move gigabytes. QUICK=1 builds them as a
+# release is built, without the race detector.
+WHOLE := /sandbox-local$$|/cmd/|/test$$|/test/(docs|install|limits|tools)$$
 TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work
 TEST = go test $(RACE) -vet=off -timeout 20m
 TEST_WHOLE = $(if $(QUICK),CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go test -vet=off -timeout 20m,$(TEST))
 
+test-served:
+	@$(TEST_WHOLE) -p 1 $$($(TESTED) | grep -E '$(ALONE)'); status=$$?; \
+	$(TEST_WHOLE) -p 3 $$($(TESTED) | grep -E '$(SERVED)') && exit $$status
+
+test-unserved:
+	@$(TEST) -p 1 $$($(TESTED) | grep -Ev '$(ALONE)|$(SERVED)|$(WHOLE)'); status=$$?; \
+	$(TEST_WHOLE) -p 1 $$($(TESTED) | grep -E '$(WHOLE)') && exit $$status
+
+# One half uses the processor while the other waits for its servers.
 test:
-	@status=0; \
-	$(TEST_WHOLE) -p 1 $$($(TESTED) | grep -E '$(ALONE)') || status=1; \
-	$(TEST_WHOLE) -p 3 $$($(TESTED) | grep -E '$(WHOLE)' | grep -Ev '$(ALONE)') || status=1; \
-	$(TEST) -p 3 $$($(TESTED) | grep -Ev '$(WHOLE)') && exit $$status
+	@$(MAKE) --no-print-directory --keep-going -j 2 test-served test-unserved
 	@$(foreach s,$(SERVERS),$(if $(SANDSEAM_TEST_$(s)),,echo "SKIPPED: the tests on a real $(s) server; make test-all runs them";))
 
 # These four start the real servers, so they need root on Debian 12.

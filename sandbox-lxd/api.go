@@ -234,14 +234,9 @@ func (a *api) run(ctx context.Context, method, url string, in any) error {
 		if err == nil && op.ID != "" {
 			_, err = a.wait(ctx, op.ID, "-1")
 		}
-		return lockedByCreate(err), err
+		// Then nothing was done. Even a create that is about to be refused holds the name for a moment.
+		return says(err, "busy running a create", `busy running a "create"`), err
 	})
-}
-
-// lockedByCreate reports a request that did nothing, as a create held the name.
-// Even one that is about to be refused does, for a moment.
-func lockedByCreate(err error) bool {
-	return says(err, "busy running a create", `busy running a "create"`)
 }
 
 func (a *api) cancel(ctx context.Context, id string) error {

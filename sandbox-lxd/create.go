@@ -163,7 +163,7 @@ func (p *provider) make(ctx, steady context.Context, plan *plan, inst *newInstan
 		}
 	}
 	switch {
-	case says(err, "already exists", "unique constraint") || lockedByCreate(err):
+	case says(err, "already exists", "unique constraint", "is busy running"): // only an instance of that name can be
 		return driver.Errorf(fs.ErrExist, "the name %q is taken, by the instance %s", plan.record.Name, inst.Name)
 	case says(err, "image") && !errors.Is(err, driver.ErrNoCapacity):
 		return driver.Errorf(driver.ErrImage, "cannot use the image %q (%s): name an alias or fingerprint from \"lxc image list\" or \"incus image list\", or REMOTE:ALIAS", plan.record.Image, err.Error())

@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/spawn"
 )
 
 // fails checks each call of a provider that cannot work.
@@ -122,5 +123,17 @@ func TestAChangeOutlastsTheLockOfARivalCreate(t *testing.T) {
 		server.Close()
 		assert.Equal(t, wantCalls, calls.Load(), refusal)
 		assert.Equal(t, wantCalls == 1, err != nil, refusal)
+	}
+}
+
+func TestANameThatIsBusyIsTaken(t *testing.T) {
+	for _, action := range []string{"create", "start", "update", "stop"} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprintf(w, `{"type": "error", "error": "Failed creating instance record: Instance is busy running a \"%s\" operation"}`, action)
+		}))
+		p := &provider{api: &api{base: server.URL, client: server.Client()}}
+		err := p.make(t.Context(), t.Context(), &plan{record: &spawn.Record{Name: "a"}}, &newInstance{})
+		server.Close()
+		assert.ErrorIs(t, err, fs.ErrExist, action)
 	}
 }
