@@ -3,6 +3,7 @@
 package replay
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -18,6 +19,7 @@ import (
 	replay "github.com/sandseam/sandseam/sandbox-mock"
 	"github.com/sandseam/sandseam/sandbox-mock/fault"
 	"github.com/sandseam/sandseam/sandbox/driver"
+	"github.com/sandseam/sandseam/sandbox/driver/tree"
 	"github.com/sandseam/sandseam/sandbox/sandboxtest"
 	"github.com/sandseam/sandseam/sandbox/shell"
 	"github.com/sandseam/sandseam/tools"
@@ -53,8 +55,26 @@ func record(t *testing.T, run func(*sandbox.Provider), faults ...fault.Fault) (f
 	return file, string(data)
 }
 
+// scan makes the call that the tour, which a stored recording pins, lacks.
+func scan(t *testing.T, p *sandbox.Provider) {
+	sb, err := p.Create(t.Context(), sandbox.Spec{})
+	require.NoError(t, err)
+	defer sb.Close()
+	require.NoError(t, sb.WriteFile(t.Context(), "a", []byte("text"), 0o644))
+	var scanned strings.Builder
+	request := driver.ScanRequest{Dir: driver.Path{Name: sb.Workspace()}, Read: []string{"a"}}
+	require.NoError(t, sb.Driver().Scan(t.Context(), request, func(_ tree.Entry, content io.Reader) error {
+		_, err := io.Copy(&scanned, content)
+		return err
+	}))
+	assert.Equal(t, "text", scanned.String())
+}
+
 func TestEveryCallReplays(t *testing.T) {
-	file, text := record(t, func(p *sandbox.Provider) { tour(t, p, "canary-4711") })
+	file, text := record(t, func(p *sandbox.Provider) {
+		scan(t, p)
+		tour(t, p, "canary-4711")
+	})
 	assert.NotContains(t, text, "canary")
 	for prefix, methods := range map[string]reflect.Type{"": reflect.TypeFor[driver.Sandbox](), `Provider\.`: reflect.TypeFor[driver.Provider]()} {
 		for m := range methods.Methods() {
@@ -63,7 +83,10 @@ func TestEveryCallReplays(t *testing.T) {
 			}
 		}
 	}
-	play(t, file, func(p *sandbox.Provider) { tour(t, p, "a-longer-value-than-before") })
+	play(t, file, func(p *sandbox.Provider) {
+		scan(t, p)
+		tour(t, p, "a-longer-value-than-before")
+	})
 }
 
 // The shell's state holds secrets in its own quoting, and cut into pieces.

@@ -18,7 +18,6 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox"
 	replay "github.com/sandseam/sandseam/sandbox-mock"
-	"github.com/sandseam/sandseam/sandbox/driver"
 	"github.com/sandseam/sandseam/sandbox/driver/tree"
 )
 
@@ -121,13 +120,6 @@ func tourFiles(t *testing.T, sb *sandbox.Sandbox, token string) {
 	require.NoError(t, err)
 	require.Len(t, entries, 2)
 	assert.Equal(t, "a", entries[1].Link)
-
-	var scanned bytes.Buffer
-	require.NoError(t, sb.Driver().Scan(ctx, driver.ScanRequest{Dir: driver.Path{Name: sb.Workspace() + "/src"}, Read: []string{"a"}}, func(_ tree.Entry, r io.Reader) error {
-		_, err := scanned.ReadFrom(r)
-		return err
-	}))
-	assert.Equal(t, content, scanned.String())
 
 	paths, err := sb.Glob(ctx, "*/a", sandbox.GlobOptions{})
 	require.NoError(t, err)
