@@ -38,9 +38,11 @@ SERVED := /examples/agent$$|/test/(checkpoint|daemon|deploy|e2b|egress|policy|wo
 # All those, and these, drive whole programs and move gigabytes. QUICK=1 builds them as a
 # release is built, without the race detector.
 WHOLE := /sandbox-local$$|/cmd/|/test$$|/test/(docs|install|limits|tools)$$
+# It also leaves out these, most of which repeat a test on a second server or path.
+REPEATS := ^TestTwoHundredAtOnce$$|^TestConformanceOverTCP$$/^podman$$|^TestConformance$$/^(root|local|nginx)$$|^Test(Conformance.+|[^C].*)$$/^lxd$$
 TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work
 TEST = go test $(RACE) -vet=off -timeout 20m
-TEST_WHOLE = $(if $(QUICK),CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go test -vet=off -timeout 20m,$(TEST))
+TEST_WHOLE = $(if $(QUICK),CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go test -vet=off -timeout 20m -skip '$(REPEATS)',$(TEST))
 
 test-served:
 	@$(TEST_WHOLE) -p 1 $$($(TESTED) | grep -E '$(ALONE)'); status=$$?; \
@@ -53,6 +55,7 @@ test-unserved:
 # One half uses the processor while the other waits for its servers.
 test:
 	@$(MAKE) --no-print-directory --keep-going -j 2 test-served test-unserved
+	@$(if $(QUICK),echo 'SKIPPED: the tests that match $(REPEATS); make test-all runs them')
 	@$(foreach s,$(SERVERS),$(if $(SANDSEAM_TEST_$(s)),,echo "SKIPPED: the tests on a real $(s) server; make test-all runs them";))
 
 # These four start the real servers, so they need root on Debian 12.
