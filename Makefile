@@ -8,7 +8,7 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 # The race detector needs a C compiler; without one the tests run plain.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build sandboxd install release archives soak capabilities test test-served test-unserved test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
+.PHONY: build sandboxd install release archives soak capabilities test test-servers test-all test-wasm fuzz lint vet cross bench bench-all guest guest-dev guest-check
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./tools/cmd/sandseam
@@ -32,33 +32,30 @@ archives:
 export RAPID_SEED ?= 1
 SERVERS := DOCKER PODMAN SSH LXD INCUS K8S
 
-# These restart their servers or keep them busy, so they run one at a time, before others that use one.
+# These restart their servers or keep them busy, so they run one at a time, before all others.
 ALONE := /sandbox-(docker|ssh|lxd|k8s)$$|/soak$$
-SERVED := /examples/agent$$|/test/(checkpoint|daemon|deploy|e2b|egress|policy|workspace)$$
-# All those, and these, drive whole programs and move gigabytes. QUICK=1 builds them as a
-# release is built, without the race detector.
-WHOLE := /sandbox-local$$|/cmd/|/test$$|/test/(docs|install|limits|tools)$$
-# It also leaves out these, most of which repeat a test on a second server or path.
-REPEATS := ^TestTwoHundredAtOnce$$|^TestConformanceOverTCP$$/^podman$$|^TestConformance$$/^(root|local|nginx)$$|^Test(Conformance.+|[^C].*)$$/^lxd$$
+# The race detector needs a second build of all that a test links. QUICK=1 keeps it for the seam, the guest and the
+# middleware, which link little; the rest is built as a release is. It also leaves out REPEATS of the conformance suite.
+LIGHT := /sandbox(/|$$)|/sandbox-(guest|mock|egress|http)|/examples/backend$$
+REPEATS := ^TestConformance$$/^(none|local|nginx|replicas)$$
 TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' work
 TEST = go test $(RACE) -vet=off -timeout 20m
-TEST_WHOLE = $(if $(QUICK),CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go test -vet=off -timeout 20m -skip '$(REPEATS)',$(TEST))
+TEST_RELEASED = CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" go test -vet=off -timeout 20m
+TEST_HEAVY = $(if $(QUICK),$(TEST_RELEASED) -skip '$(REPEATS)',$(TEST))
 
-test-served:
-	@$(TEST_WHOLE) -p 1 $$($(TESTED) | grep -E '$(ALONE)'); status=$$?; \
-	$(TEST_WHOLE) -p 3 $$($(TESTED) | grep -E '$(SERVED)') && exit $$status
-
-test-unserved:
-	@$(TEST) -p 1 $$($(TESTED) | grep -Ev '$(ALONE)|$(SERVED)|$(WHOLE)'); status=$$?; \
-	$(TEST_WHOLE) -p 1 $$($(TESTED) | grep -E '$(WHOLE)') && exit $$status
-
-# One half uses the processor while the other waits for its servers.
 test:
-	@$(MAKE) --no-print-directory --keep-going -j 2 test-served test-unserved
-	@$(if $(QUICK),echo 'SKIPPED: the tests that match $(REPEATS); make test-all runs them')
+	@status=0; \
+	$(TEST_HEAVY) -p 1 $$($(TESTED) | grep -E '$(ALONE)') || status=1; \
+	$(TEST_HEAVY) $$($(TESTED) | grep -Ev '$(ALONE)|$(LIGHT)') || status=1; \
+	$(TEST) $$($(TESTED) | grep -E '$(LIGHT)') && exit $$status
+	@$(if $(QUICK),echo 'SKIPPED: the tests that match $(REPEATS); they run without QUICK')
 	@$(foreach s,$(SERVERS),$(if $(SANDSEAM_TEST_$(s)),,echo "SKIPPED: the tests on a real $(s) server; make test-all runs them";))
 
-# These four start the real servers, so they need root on Debian 12.
+# These five start the real servers, so they need root on Debian 12.
+test-servers:
+	test/rig/with-servers.sh env SANDSEAM_TEST_ALL=1 $(TEST_RELEASED) -p 1 -short -run '^Test(Conformance|Soak)$$' $$($(TESTED) | grep -E '$(ALONE)')
+	@echo 'SKIPPED: on the real servers, all but the short conformance suite and soak; make test-all runs the rest'
+
 test-all:
 	SANDSEAM_TEST_ALL=1 test/rig/with-servers.sh $(MAKE) test
 
@@ -107,7 +104,7 @@ cross:
 
 # This needs Node.js 26.
 test-wasm:
-	env -i HOME="$$HOME" PATH="$$PATH:$$(go env GOROOT)/lib/wasm" GOOS=js GOARCH=wasm go test ./sandbox/mock
+	env -i HOME="$$HOME" PATH="$$PATH:$$(go env GOROOT)/lib/wasm" GOOS=js GOARCH=wasm go test -trimpath -vet=off ./sandbox/mock
 
 bench: build sandboxd
 	go run ./bench $(BENCH)

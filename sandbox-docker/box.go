@@ -155,9 +155,8 @@ func (b *box) freeze(ctx context.Context, paused bool) (err error) {
 	want, doing := driver.StateRunning, "resume the container"
 	if paused {
 		want, doing = driver.StatePaused, "pause the container"
-		// On a busy machine with cgroup v1, runc gives up too soon, and thaws what it froze.
 		for range 10 {
-			if _, err = b.api.ContainerPause(ctx, b.container, client.ContainerPauseOptions{}); err == nil || !strings.Contains(err.Error(), "unable to freeze") {
+			if _, err = b.api.ContainerPause(ctx, b.container, client.ContainerPauseOptions{}); !gaveUpFreezing(err) {
 				break
 			}
 		}
@@ -174,6 +173,12 @@ func (b *box) freeze(ctx context.Context, paused bool) (err error) {
 		return b.explainAs(driver.ErrUnavailable, doing, err)
 	}
 	return b.explain(doing, err)
+}
+
+// gaveUpFreezing reports that runc thawed what it had frozen, as it does too soon on a
+// busy machine with cgroup v1. Podman passes on only the command that failed.
+func gaveUpFreezing(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "unable to freeze") || strings.Contains(err.Error(), "runc pause "))
 }
 
 func (b *box) measure(ctx context.Context) (driver.Stats, error) {

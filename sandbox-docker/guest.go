@@ -22,6 +22,8 @@ const (
 	// file that was whole before the link was made.
 	guestMount   = "/.sandseam"
 	guestProgram = guestMount + "/guest"
+
+	fillTries = 3
 )
 
 // A guest is the guest program, and the volume that brings it to a container.
@@ -77,10 +79,16 @@ func (e *engine) fill(ctx context.Context, g *guest) error {
 			res, _ := e.api.ContainerStatPath(ctx, id, client.ContainerStatPathOptions{Path: path.Join(dir, path.Base(name))})
 			return res.Stat // zero if it is missing
 		}
-		if to := path.Base(stat(guestProgram).LinkTarget); strings.HasPrefix(to, g.FileName()) && stat(to).Size == int64(len(program)) {
-			return nil
+		for tries := 1; ; tries++ {
+			if to := path.Base(stat(guestProgram).LinkTarget); strings.HasPrefix(to, g.FileName()) && stat(to).Size == int64(len(program)) {
+				return nil
+			}
+			// An engine replaces the link in two steps, and fails if another program's comes between them.
+			err := e.send(ctx, id, dir, g.FileName()+"-"+spawn.NewID(), program, path.Base(guestProgram))
+			if err == nil || tries == fillTries || ctx.Err() != nil {
+				return err
+			}
 		}
-		return e.send(ctx, id, dir, g.FileName()+"-"+spawn.NewID(), program, path.Base(guestProgram))
 	})
 }
 

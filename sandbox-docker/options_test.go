@@ -171,3 +171,13 @@ func TestTheRelayReadsAsStdcopyDoes(t *testing.T) {
 		require.Equal(t, stderr.String()[:min(stderr.Len(), 1024)], string(r.said))
 	})
 }
+
+func TestAFreezeThatRuncGaveUpIsTriedAgain(t *testing.T) {
+	for text, want := range map[string]bool{
+		"Cannot pause container d2f4: OCI runtime pause failed: unable to freeze: unknown": true,
+		"`/usr/bin/runc pause d2f4` failed: exit status 1":                                 true,
+		"Container d2f4 is already paused":                                                 false,
+	} {
+		require.Equal(t, want, gaveUpFreezing(errors.New(text)), text)
+	}
+}

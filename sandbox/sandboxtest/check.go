@@ -169,6 +169,7 @@ func (c *check) hasGap(gap sandbox.Gap) bool { return slices.Contains(c.caps.Gap
 
 // provider returns a new provider, which is closed when the case ends.
 func (c *check) provider() *sandbox.Provider {
+	c.need(!testing.Short(), "a run without -short, to make a sandbox or a provider of its own")
 	p := c.cfg.NewProvider(c.t)
 	c.Cleanup(func() {
 		if err := p.Close(); err != nil {

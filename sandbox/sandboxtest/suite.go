@@ -120,6 +120,7 @@ func (s *suite) play(t *testing.T, report testing.TB, tc testCase) {
 	defer cancel()
 	sb := s.shared
 	c := &check{TB: report, t: t, cfg: s.Config, ctx: ctx, sb: sb, caps: sb.Capabilities(), dir: unique()}
+	c.need(tc.pace != alone || !testing.Short(), "a run without -short, to load the machine")
 	if tc.pace != disturbs {
 		c.ok(sb.Mkdir(ctx, c.dir, 0))
 	}
