@@ -61,7 +61,10 @@ func (r *rig) suite(https bool) sandboxtest.Config {
 		NoPull:      true,
 		Thorough:    r.incus,
 		RemoveVolume: func(t *testing.T, name string) {
-			assert.NoError(t, r.api.deleteVolume(context.Background(), "default", prefix+name, ""))
+			// A case that was skipped has made none.
+			if err := r.api.deleteVolume(context.Background(), "default", prefix+name, ""); !t.Skipped() {
+				assert.NoError(t, err)
+			}
 		},
 		Cut: func(_ *testing.T, p *sandbox.Provider, _ *sandbox.Sandbox) {
 			link, _ := relays.Load(p)
