@@ -24,6 +24,10 @@ const concurrentCreates = 2
 
 const createTries = 4
 
+// syncWait lets the server's file helper finish the sync that it begins after
+// answering a push. A start that finds it busy waits a whole second.
+const syncWait = 50 * time.Millisecond
+
 // undoWait is how long a cancelled Create gives the server to finish a step, so
 // that it can be undone. Prune finds what comes of a longer one.
 const undoWait = 2 * time.Minute
@@ -104,7 +108,8 @@ func (p *provider) attempt(ctx context.Context, plan *plan, shift bool) (_ drive
 	install := func() error { return place.install(ctx) }
 	start := func() error { return plan.explainStart(p.api.change(steady, b.Name, "start")) }
 	await := func() error { return place.await(ctx, r) }
-	steps := []func() error{install, start, await}
+	settle := func() error { time.Sleep(syncWait); return nil }
+	steps := []func() error{install, settle, start, await}
 	if b.Type == typeVM { // whose files only its agent reaches
 		steps = []func() error{start, await, install}
 	}
