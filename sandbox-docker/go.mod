@@ -4,7 +4,7 @@ go 1.27.0
 
 require (
 	github.com/containerd/errdefs v1.0.0
-	github.com/distribution/reference v0.6.0
+	github.com/distribution/reference v0.7.0
 	github.com/docker/go-connections v0.8.2
 	github.com/moby/moby/api v1.57.1
 	github.com/moby/moby/client v0.6.4

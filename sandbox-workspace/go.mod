@@ -7,7 +7,7 @@ require (
 	github.com/bmatcuk/doublestar/v4 v4.10.9
 	github.com/docker/go-units v0.5.0
 	github.com/gofrs/flock v0.13.2
-	github.com/klauspost/compress v1.21.0
+	github.com/klauspost/compress v1.21.1
 	github.com/pelletier/go-toml/v2 v2.4.3
 	github.com/rogpeppe/go-internal v1.16.0
 	github.com/sandseam/sandseam/sandbox v0.0.0-00010101000000-000000000000
