@@ -104,6 +104,7 @@ func library(t *testing.T) {
 		m.Kind, m.Target = sandbox.MountSecret, "/run/s"
 		return sandbox.Spec{Mounts: []sandbox.Mount{m}}
 	}
+	empty := seed.Options{Into: "empty"} // or the workspace's files could be refused first
 	var mounts []sandbox.Mount
 	for i := range 257 {
 		mounts = append(mounts, sandbox.Mount{Kind: sandbox.MountTmpfs, Target: fmt.Sprint("/m", i)})
@@ -123,17 +124,17 @@ func library(t *testing.T) {
 		"repeats":        second(sb.Grep(ctx, strings.Repeat("[a-z]{1000}", 200), sandbox.GrepOptions{})),
 		"context":        second(sb.Grep(ctx, "x", sandbox.GrepOptions{After: 1001})),
 		"alternatives":   second(sb.Glob(ctx, strings.Repeat("{a,b}", 40), sandbox.GlobOptions{})),
-		"archive":        seed.Tar(ctx, sb, bomb(t), seed.Options{}),
+		"archive":        seed.Tar(ctx, sb, bomb(t), empty),
 		"WriteTar":       sb.WriteTar(ctx, "t", bomb(t), tree.Replace),
-		"seeded file":    seed.Dir(ctx, sb, filepath.Dir(sparse(t, "f")), seed.DirOptions{}),
-		"a tree's names": seed.Files(ctx, sb, map[string]seed.File{text: {}}, seed.Options{}),
+		"seeded file":    seed.Dir(ctx, sb, filepath.Dir(sparse(t, "f")), seed.DirOptions{Options: empty}),
+		"a tree's names": seed.Files(ctx, sb, map[string]seed.File{text: {}}, empty),
 	} {
 		if assert.Error(t, err, name) {
 			assert.True(t, errors.Is(err, fs.ErrInvalid) || errors.Is(err, sandbox.ErrNoCapacity), "%s: %.300v", name, err)
 			assert.Less(t, len(err.Error()), 8<<10, "%s: the error repeats the input", name)
 		}
 	}
-	res, err := sb.Run(ctx, sandbox.Cmd{Script: fmt.Sprint("ls; head -c ", 2*memoryCap, " /dev/zero >&2")})
+	res, err := sb.Run(ctx, sandbox.Cmd{Script: fmt.Sprint("ls -R; head -c ", 2*memoryCap, " /dev/zero >&2")})
 	require.NoError(t, err)
 	assert.NotContains(t, strings.Fields(string(res.Stdout)), "f")
 	assert.Positive(t, res.StderrDropped)
