@@ -147,6 +147,10 @@ func serveFile(conn net.Conn) error {
 		if err != nil {
 			return err
 		}
+		// Held, so that its blocks are freed after the reply.
+		if old, err := os.Open(name); err == nil {
+			defer old.Close()
+		}
 		return cmp.Or(copyAll(f, io.LimitReader(requests, size)), f.Close(), os.Rename(temp, name), sendSized(conn, 0, requests))
 	}
 	read := func(int64) error {

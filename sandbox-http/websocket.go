@@ -34,7 +34,7 @@ func (c *client) dial(ctx context.Context, path string) (io.ReadWriteCloser, err
 	ws, _, err := websocket.Dial(ctx, c.base+path, &websocket.DialOptions{HTTPClient: &http.Client{Transport: upgrade}}) //nolint:bodyclose // the library owns it
 	switch {
 	case err == nil:
-		return &stream{ReadWriter: websocket.NetConn(context.Background(), ws, websocket.MessageBinary), ws: ws, raw: raw}, nil
+		return &stream{httpapi.Stream(ws, websocket.MessageBinary), raw}, nil
 	case failed == nil:
 		failed = errors.New("the reply was no upgrade")
 	case !refusesUpgrade(failed):
@@ -54,8 +54,7 @@ func refusesUpgrade(err error) bool {
 }
 
 type stream struct {
-	io.ReadWriter
-	ws  *websocket.Conn
+	io.ReadWriteCloser
 	raw *corked
 }
 
@@ -70,16 +69,12 @@ var corks = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, corkSize
 
 func (s *stream) Write(p []byte) (int, error) {
 	if len(p) < libraryBuffer-16 {
-		return s.ReadWriter.Write(p)
+		return s.ReadWriteCloser.Write(p)
 	}
 	s.raw.cork()
-	n, err := s.ReadWriter.Write(p)
+	n, err := s.ReadWriteCloser.Write(p)
 	return n, errors.Join(err, s.raw.uncork())
 }
-
-// Close skips the closing handshake, which would wait on a frozen link. The wire
-// has its own goodbye.
-func (s *stream) Close() error { return s.ws.CloseNow() }
 
 // corked holds writes back between cork and uncork.
 type corked struct {

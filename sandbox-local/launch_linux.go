@@ -76,7 +76,7 @@ func install(guest *spawn.Binary, program string) error {
 
 // A keeper is the stream to a process that this one started.
 type keeper struct {
-	*os.File
+	*wire.Socket
 	cmd       *exec.Cmd
 	once      sync.Once
 	succeeded atomic.Bool
@@ -87,9 +87,7 @@ func launch(program string) (io.ReadWriteCloser, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
-	_ = syscall.SetsockoptInt(fds[0], syscall.SOL_SOCKET, syscall.SO_SNDBUF, 1<<20) // only for speed
-	err = syscall.SetNonblock(fds[0], true)
-	ours, theirs := os.NewFile(uintptr(fds[0]), "guest"), os.NewFile(uintptr(fds[1]), "guest")
+	ours, theirs := wire.NewSocket(fds[0]), os.NewFile(uintptr(fds[1]), "guest")
 	defer theirs.Close()
 	cmd := &exec.Cmd{
 		Path: program, Args: []string{program, spawn.KeeperArg}, Stdin: theirs, Stdout: theirs,
@@ -98,11 +96,8 @@ func launch(program string) (io.ReadWriteCloser, error) {
 		// Ctrl-C must not reach the keeper, which has to clean up.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err == nil {
-		return &keeper{File: ours, cmd: cmd}, nil
+	if err = cmd.Start(); err == nil {
+		return &keeper{Socket: ours, cmd: cmd}, nil
 	}
 	ours.Close()
 	if errors.Is(err, fs.ErrPermission) {
@@ -114,7 +109,7 @@ func launch(program string) (io.ReadWriteCloser, error) {
 // Close waits for the process, which has then cleaned up what it should.
 func (k *keeper) Close() error {
 	k.once.Do(func() {
-		k.File.Close()
+		k.Socket.Close()
 		exited := make(chan struct{})
 		go func() {
 			defer close(exited)

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"bufio"
 	"context"
+	"net"
 	"net/http"
 	"strings"
 
@@ -26,7 +28,7 @@ func (c *call) wire() error {
 		return invalid("this route is a WebSocket: a proxy must pass on the headers Upgrade and Connection")
 	}
 	// No origin needs checking: a page cannot borrow a token as it can a cookie.
-	ws, err := websocket.Accept(c.w.ResponseWriter, c.r, &websocket.AcceptOptions{InsecureSkipVerify: true})
+	ws, err := websocket.Accept(roomy{c.w.ResponseWriter}, c.r, &websocket.AcceptOptions{InsecureSkipVerify: true})
 	if c.w.status = http.StatusSwitchingProtocols; err != nil {
 		c.w.status = http.StatusBadRequest
 		return nil // Accept has answered
@@ -39,6 +41,18 @@ func (c *call) wire() error {
 	defer context.AfterFunc(c.ctx, func() { conn.Close() })()
 	_ = in.wire.Serve(conn) // its error has gone to the client
 	return nil
+}
+
+// roomy gives a WebSocket a write buffer that holds a small call's whole reply.
+// With the usual 4 KiB it would go out as several packets.
+type roomy struct{ http.ResponseWriter }
+
+func (w roomy) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffers, err := http.NewResponseController(w.ResponseWriter).Hijack()
+	if err == nil {
+		buffers.Writer = bufio.NewWriterSize(conn, 16<<10)
+	}
+	return conn, buffers, err
 }
 
 // checkHello decides on a new wire session.

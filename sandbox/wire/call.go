@@ -47,6 +47,8 @@ const (
 	opFreeze
 	opUsage
 	opRoom
+	opBorrowFile
+	kindLoan // names the file whose descriptor came with this message
 )
 
 const (

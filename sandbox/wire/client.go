@@ -29,6 +29,7 @@ type Client struct {
 	redial  Dialer
 	redials atomic.Uint64
 	paused  atomic.Bool
+	socket  fileSocket // nil unless the connection is one
 }
 
 var _ driver.Guest = (*Client)(nil)
@@ -48,6 +49,9 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser, hello Hello, redial D
 	}
 	hello.Setup = nil
 	c := &Client{ready: make(chan struct{}), hello: hello, info: reply.Info, redial: redial}
+	if hello.Grace == 0 { // or the session could move to another connection
+		c.socket, _ = conn.(fileSocket)
+	}
 	c.session = mux.New(conn, mux.Config{Grace: hello.Grace, Dropped: c.reconnect})
 	close(c.ready)
 	return c, nil

@@ -128,17 +128,30 @@ func (c *Client) Sweep(ctx context.Context, req driver.SweepRequest) (driver.Pru
 
 // ReadFile implements [driver.Files].
 func (c *Client) ReadFile(ctx context.Context, req driver.ReadRequest, w io.Writer) error {
-	r, err := c.start(ctx, opReadFile, &req, &none{})
+	if c.socket != nil {
+		// The running guest of a kept sandbox may be older than the operation.
+		if err := c.readFile(ctx, opBorrowFile, req, w); err == nil || err.Error() != unknown(opBorrowFile).Error() {
+			return err
+		}
+	}
+	return c.readFile(ctx, opReadFile, req, w)
+}
+
+func (c *Client) readFile(ctx context.Context, op byte, req driver.ReadRequest, w io.Writer) error {
+	r, err := c.start(ctx, op, &req, &none{})
 	if err != nil {
 		return err
 	}
 	left := req.Length
 	return r.each(func(kind byte, payload []byte) error {
-		if kind == kindData {
+		switch {
+		case kind == kindData:
 			if left -= int64(len(payload)); req.Length >= 0 && left < 0 {
 				return errOutOfTurn
 			}
 			return writeTo(w, payload)
+		case kind == kindLoan && op == opBorrowFile:
+			return r.borrow(payload, req, w)
 		}
 		size, err := decodeValue[int64](kind, payload)
 		if hinter, ok := w.(driver.SizeHinter); ok && err == nil {
@@ -201,6 +214,7 @@ func (c *Client) WriteTree(ctx context.Context, req driver.TreeRequest, src tree
 	if err != nil {
 		return err
 	}
+	r.Uncork()
 	if err := r.sendTree(src); err != nil {
 		r.abort(err) // a no-op if it was the stream that failed
 	}

@@ -47,6 +47,7 @@ func (c *Client) start(ctx context.Context, op byte, args, result any) (*request
 		}
 		r := &request{stream: st, client: c, result: result}
 		r.unhook = context.AfterFunc(ctx, func() { r.abort(ctx.Err()) })
+		r.Cork() // a small body goes out with it
 		// Finish meets any failure again. The server says whether it takes a request in parts.
 		if r.sendEncoded(op, encoded) != nil || len(encoded) <= mux.MaxPayload {
 			return r, nil
@@ -153,6 +154,7 @@ func (r *request) upload(body io.Reader, wait bool) {
 			return
 		}
 	}
+	r.Uncork()
 	go send()
 }
 

@@ -45,6 +45,7 @@ type session struct {
 	Service
 	server    *Server
 	relayed   bool
+	socket    fileSocket // nil unless the connection is one
 	resumed   atomic.Uint64 // counts connections
 	calls     sync.WaitGroup
 	over      chan struct{} // closed once the last call has returned
@@ -80,6 +81,9 @@ func (s *Server) serve(conn io.ReadWriteCloser, relayed bool) (err error) {
 
 func (s *Server) begin(conn io.ReadWriteCloser, hello Hello, relayed bool) (err error) {
 	ses := &session{server: s, relayed: relayed, over: make(chan struct{})}
+	if hello.Grace == 0 { // or the session could move to another connection
+		ses.socket, _ = conn.(fileSocket)
+	}
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
 	if err := s.add(hello.Token, ses); err != nil {

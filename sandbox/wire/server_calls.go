@@ -45,6 +45,7 @@ func (c served) body() *reader { return &reader{next: c.Recv} }
 
 // serve answers a call that was opened on the session's connection of that number.
 func (s *session) serve(st stream, link uint64) {
+	growStack(0)
 	defer st.Close()
 	op, args, err := s.request(st, link)
 	// Waiting for connections is no activity, or a sandbox with a proxy would never be idle.
@@ -81,7 +82,11 @@ func (s *session) serve(st stream, link uint64) {
 		answer(c, g.Sweep)
 	case opReadFile:
 		perform(c, func(ctx context.Context, req driver.ReadRequest) error {
-			return g.ReadFile(ctx, req, fileWriter{writer{st, kindData}})
+			return g.ReadFile(ctx, req, newFileWriter(st))
+		})
+	case opBorrowFile:
+		perform(c, func(ctx context.Context, req driver.ReadRequest) error {
+			return g.ReadFile(ctx, req, lender{newFileWriter(st), s.socket})
 		})
 	case opWriteFile:
 		perform(c, func(ctx context.Context, req driver.WriteRequest) error { return g.WriteFile(ctx, req, c.body()) })
@@ -116,8 +121,19 @@ func (s *session) serve(st stream, link uint64) {
 	case opAccept:
 		perform(c, func(ctx context.Context, port int) error { return s.accept(ctx, c, port) })
 	default:
-		refuse(st, driver.Errorf(errors.ErrUnsupported, "unknown operation %d", op))
+		refuse(st, unknown(op))
 	}
+}
+
+func unknown(op byte) error { return driver.Errorf(errors.ErrUnsupported, "unknown operation %d", op) }
+
+// growStack makes a new goroutine's stack as large as a call needs, while there
+// is little to move. Doubling it on the way down is a tenth of a small call.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [6 << 10]byte
+	return frame[i]
 }
 
 // request reads a call's arguments. No driver has had a say yet, so what a
@@ -159,5 +175,10 @@ func (c served) command(req runRequest) driver.Cmd {
 
 // fileWriter passes a file's size on ahead of its bytes.
 type fileWriter struct{ writer }
+
+func newFileWriter(st stream) fileWriter {
+	st.Cork() // a small file goes out with the result
+	return fileWriter{writer{st, kindData}}
+}
 
 func (w fileWriter) Expect(size int64) error { return w.stream.sendValue(kindValue, &size) }

@@ -33,11 +33,13 @@ type Files struct {
 	// needs a new one while commands fill the cap on processes. So calls take
 	// turns, and searches, which have workers, go one by one.
 	turns, searching gate
+	// freeing counts the replaced files that are still held.
+	freeing gate
 }
 
 // New returns the file calls of the sandbox with that workspace.
 func New(workspace, tempDir string, users account.Book) *Files {
-	return &Files{workspace, tempDir, users, make(gate, 3), make(gate, 1)}
+	return &Files{workspace, tempDir, users, make(gate, 3), make(gate, 1), make(gate, 2)}
 }
 
 // at runs fn on p's absolute name, as p's user, and in its turn.
@@ -151,8 +153,17 @@ func (c cancellable) Read(p []byte) (int, error) {
 	return c.r.Read(p)
 }
 
-// hintAbove is the size from which a reader gains by knowing it ahead.
-const hintAbove = 256 << 10
+const (
+	// hintAbove is the size from which a reader gains by knowing it ahead.
+	hintAbove = 256 << 10
+	// lendAbove is the size from which a loan saves more than its round trip costs.
+	lendAbove = 1 << 20
+)
+
+// A lender is a writer whose client may read an open file by itself.
+type lender interface {
+	Lend(fd int) (done bool, err error)
+}
 
 // ReadFile implements [driver.Files].
 func (f *Files) ReadFile(ctx context.Context, req driver.ReadRequest, w io.Writer) error {
@@ -178,6 +189,11 @@ func (f *Files) ReadFile(ctx context.Context, req driver.ReadRequest, w io.Write
 	}
 	if hinter, ok := w.(driver.SizeHinter); ok && size > hintAbove {
 		if err := hinter.Expect(size); err != nil {
+			return err
+		}
+	}
+	if l, ok := w.(lender); ok && size > lendAbove {
+		if done, err := l.Lend(int(file)); done || err != nil {
 			return err
 		}
 	}

@@ -23,7 +23,7 @@ import (
 const maxLinks = 40
 
 // WriteFile implements [driver.Files].
-func (f *Files) WriteFile(_ context.Context, req driver.WriteRequest, src io.Reader) error {
+func (f *Files) WriteFile(ctx context.Context, req driver.WriteRequest, src io.Reader) error {
 	return f.at(req.Path, func(name string) error {
 		name, existing, err := follow(name)
 		if err != nil {
@@ -41,7 +41,7 @@ func (f *Files) WriteFile(_ context.Context, req driver.WriteRequest, src io.Rea
 			if req.InPlace {
 				return f.writeInPlace(name, existing == nil, mode, req.Offset, src)
 			}
-			return f.replace(name, existing, mode, req.Attributes, src)
+			return f.replace(ctx, name, existing, mode, req.Attributes, src)
 		})
 	})
 }
@@ -118,7 +118,7 @@ func createTemp(dir string) (string, rawFile, error) {
 // replace fills a new file and renames it over name. Where name can be written
 // but not replaced (a mount, or in a directory that is not the user's), the
 // content is copied into it, but only once all of it has arrived.
-func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, attrs driver.Attributes, src io.Reader) error {
+func (f *Files) replace(ctx context.Context, name string, old *unix.Stat_t, mode uint32, attrs driver.Attributes, src io.Reader) error {
 	temp, file, err := createTemp(parent(name))
 	exists, beside := old != nil, err == nil
 	if exists && (errors.Is(err, unix.EACCES) || errors.Is(err, unix.EROFS)) {
@@ -131,6 +131,7 @@ func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, attrs driver
 	if err = f.turns.receive(file, src); err == nil && beside {
 		if exists {
 			inherit(file, name, old)
+			f.freeLater(ctx, file, name, old)
 		}
 		if err = cmp.Or(setAttributes(file, attrs, exists), unix.Fchmod(int(file), mode)); err == nil {
 			if err = unix.Rename(temp, name); err == nil {
@@ -146,6 +147,33 @@ func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, attrs driver
 		return err
 	}
 	return copyOver(name, file, attrs)
+}
+
+// freeLater holds the file that is about to be replaced until the call is
+// answered, as freeing its blocks can take longer than the whole write. It does
+// so only where there is too much room for anyone to miss them.
+func (f *Files) freeLater(ctx context.Context, beside rawFile, name string, old *unix.Stat_t) {
+	const plenty = 256 << 20
+	var disk unix.Statfs_t
+	// Others free in the background already, or, like NFS, keep a held file under a new name.
+	if unix.Fstatfs(int(beside), &disk) != nil || disk.Type != unix.EXT4_SUPER_MAGIC && disk.Type != unix.OVERLAYFS_SUPER_MAGIC ||
+		disk.Bavail*uint64(disk.Bsize) < plenty+4*uint64(old.Size) {
+		return
+	}
+	select {
+	case f.freeing <- struct{}{}:
+	default:
+		return // the disk is behind already
+	}
+	held, err := unix.Open(name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		<-f.freeing
+		return
+	}
+	context.AfterFunc(ctx, func() {
+		_ = f.turns.inside(rawFile(held).close)
+		<-f.freeing
+	})
 }
 
 // inherit gives file the owner, group and attributes of the one that it replaces,

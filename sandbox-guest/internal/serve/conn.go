@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandseam/sandseam/sandbox-guest/internal/fdpass"
+	"github.com/sandseam/sandseam/sandbox/wire"
 )
 
 // A stream is a client's byte stream, as the descriptors that carry it.
@@ -24,7 +25,11 @@ type stream struct {
 
 // newStream takes over in and out. The tether, if any, leads to a process that
 // waits for the stream to be closed.
-func newStream(in, out int, tether *os.File) *stream {
+func newStream(in, out int, tether *os.File) io.ReadWriteCloser {
+	if oneUnixSocket(in, out) {
+		unix.Close(out)
+		return socket{wire.NewSocket(in), tether}
+	}
 	for _, fd := range []int{in, out} {
 		// One of these applies, and only for speed.
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 1<<20)
@@ -39,6 +44,23 @@ func (s *stream) Close() error {
 		f.Close()
 	}
 	return nil
+}
+
+func oneUnixSocket(in, out int) bool {
+	var a, b unix.Stat_t
+	domain, err := unix.GetsockoptInt(in, unix.SOL_SOCKET, unix.SO_DOMAIN)
+	return err == nil && domain == unix.AF_UNIX && unix.Fstat(in, &a) == nil && unix.Fstat(out, &b) == nil && a.Dev == b.Dev && a.Ino == b.Ino
+}
+
+// A socket is a stream that is one Unix socket.
+type socket struct {
+	*wire.Socket
+	tether *os.File
+}
+
+func (s socket) Close() error {
+	defer s.tether.Close()
+	return s.Socket.Close()
 }
 
 // ServeStdio serves the client that started this guest, which ends if that

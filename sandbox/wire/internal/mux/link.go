@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +19,6 @@ const (
 )
 
 // A link is one connection of a session, with a goroutine for each direction.
-// Callers only queue, so none of them can hang on a connection that is frozen.
 type link struct {
 	conn   io.ReadWriteCloser
 	work   sync.Cond // wakes the writer
@@ -28,6 +26,14 @@ type link struct {
 	heard  atomic.Bool
 	gone   chan struct{} // closed when the session lets go of the link
 	closed chan struct{} // closed once conn is
+
+	// One goroutine writes at a time: the link's writer, or a stream's sender.
+	writing bool
+	sender  *Stream
+	writes  uint64
+	failed  error
+	batch   [][]byte
+	ack     [headerSize + 8]byte
 }
 
 func (s *Session) attach(conn io.ReadWriteCloser) {
@@ -56,7 +62,10 @@ func (s *Session) detach() {
 	}()
 }
 
-var errHangUp = errors.New("the connection ended")
+var (
+	errHangUp = errors.New("the connection ended")
+	errStuck  = errors.New("the connection took no more bytes")
+)
 
 func (s *Session) lose(l *link, cause error) {
 	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
@@ -121,8 +130,9 @@ func (s *Session) receive(h header, buf *buffer) error {
 		if offset < s.acked || offset > s.out.taken {
 			return violation("acknowledgement of byte %d, which is not in flight", offset)
 		}
-		s.acked = offset
-		s.kick()
+		if s.acked = offset; !s.link.writing {
+			s.reclaim()
+		}
 	case h.typ == typeBye:
 		s.fail(Goodbye(buf.b))
 	case h.typ == typeOpen:
@@ -144,76 +154,6 @@ func (s *Session) receive(h header, buf *buffer) error {
 		st.changed.Broadcast()
 	}
 	return nil
-}
-
-func (s *Session) write(l *link) error {
-	var batch [][]byte
-	ack := make([]byte, headerSize+8)
-	header{length: 8, typ: typeAck}.put(ack)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for s.link == l {
-		// Only the writer frees buffers, so that none is reused in mid-write.
-		if s.cfg.Grace == 0 {
-			s.acked = s.out.taken
-		}
-		s.out.trim(s.acked)
-		batch = batch[:0]
-		if l.ackNow || s.cfg.Grace > 0 && s.received > s.reported && s.out.end > s.out.taken {
-			l.ackNow, s.reported = false, s.received
-			binary.BigEndian.PutUint64(ack[headerSize:], s.received)
-			batch = append(batch, ack)
-		}
-		batch = s.out.take(batch)
-		for _, st := range s.waiting {
-			st.changed.Broadcast()
-		}
-		s.waiting = nil
-		if len(batch) == 0 {
-			l.work.Wait()
-			continue
-		}
-		s.mu.Unlock()
-		err := writeBatch(l.conn, batch)
-		s.mu.Lock()
-		if err != nil {
-			// What the peer sent before it hung up is still there to read.
-			return s.awaitReader(l, err)
-		}
-	}
-	return nil
-}
-
-// awaitReader gives the reader a moment to meet the same failure at the end of its data.
-func (s *Session) awaitReader(l *link, err error) error {
-	s.mu.Unlock()
-	defer s.mu.Lock()
-	timer := time.NewTimer(time.Second)
-	defer timer.Stop()
-	select {
-	case <-l.gone:
-	case <-timer.C:
-	}
-	return err
-}
-
-// writeBatch makes few calls, as each is a packet on most transports.
-func writeBatch(w io.Writer, batch [][]byte) error {
-	size := 0
-	for _, b := range batch {
-		size += len(b)
-	}
-	if len(batch) > 1 && size <= 2*gather {
-		buf := getBuffer(size)
-		defer buf.release()
-		for _, b := range batch {
-			buf.b = append(buf.b, b...)
-		}
-		_, err := w.Write(buf.b)
-		return err
-	}
-	_, err := (*net.Buffers)(&batch).WriteTo(w)
-	return err
 }
 
 // keepAlive counts ticks rather than time, so that it does not blame the peer

@@ -184,6 +184,7 @@ func (s *Session) Resume(conn io.ReadWriteCloser, peerReceived uint64) error {
 	}
 	s.stopDeadline()
 	s.acked, s.out.taken, s.reported = peerReceived, peerReceived, s.received
+	s.reclaim()
 	s.attach(conn)
 	return nil
 }
@@ -223,14 +224,17 @@ func (s *Session) stopDeadline() {
 	}
 }
 
-// queue adds a frame without waiting for room.
+// queue leaves a frame to the link's writer, without waiting for room.
 func (s *Session) queue(h header, payload []byte) {
+	s.add(h, payload)
+	s.kick()
+}
+
+func (s *Session) add(h header, payload []byte) {
 	if s.err != nil {
 		return
 	}
-	s.out.add(h, payload)
-	s.kick()
-	if s.out.end-s.out.base > maxOutbox {
+	if s.out.add(h, payload); s.out.end-s.out.base > maxOutbox {
 		s.fail(violation("the peer does not read"))
 	}
 }

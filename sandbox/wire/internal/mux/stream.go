@@ -26,6 +26,7 @@ type Stream struct {
 	size    int     // of the window that the peer sends into
 	owed    int     // consumed, and not yet credited to the peer
 
+	corked    bool
 	cancelled bool
 	ctx       context.Context
 	stop      context.CancelFunc
@@ -75,12 +76,16 @@ func (st *Stream) deliver(h header, buf *buffer) error {
 // end forgets the stream. What has arrived can still be received.
 func (st *Stream) end(err error) {
 	if st.err == nil {
-		st.err = err
-		delete(st.s.streams, st.id)
-		if st.isServer() {
-			st.s.grown -= st.size - firstWindow
-		}
+		st.forget(err)
 		st.stop()
+	}
+}
+
+func (st *Stream) forget(err error) {
+	st.err = err
+	delete(st.s.streams, st.id)
+	if st.isServer() {
+		st.s.grown -= st.size - firstWindow
 	}
 }
 
@@ -101,8 +106,11 @@ func (st *Stream) Recv() (kind byte, payload []byte, err error) {
 			return st.pop()
 		case st.err != nil:
 			return 0, nil, st.err
+		case st.corked:
+			st.push()
+		default:
+			st.wait(st.recvBy)
 		}
-		st.wait(st.recvBy)
 	}
 }
 
@@ -118,6 +126,21 @@ func (st *Stream) pop() (byte, []byte, error) {
 		st.allowed, st.owed = st.allowed+st.owed, 0
 	}
 	return m.kind, m.buf.b, nil
+}
+
+// Cork lets the small messages that follow share one write. They wait for
+// Uncork, for the last message, or for a Recv that finds nothing.
+func (st *Stream) Cork() {
+	st.s.mu.Lock()
+	defer st.s.mu.Unlock()
+	st.corked = true
+}
+
+// Uncork sends what Cork held back.
+func (st *Stream) Uncork() {
+	st.s.mu.Lock()
+	defer st.s.mu.Unlock()
+	st.push()
 }
 
 // Send queues a copy of at most [MaxPayload] bytes, once the peer has room. On
@@ -143,9 +166,12 @@ func (st *Stream) send(typ frameType, kind byte, payload []byte) error {
 	if err := st.reserve(len(payload)); err != nil {
 		return err
 	}
-	st.s.queue(header{stream: st.id, typ: typ, kind: kind}, payload)
-	if typ == typeLast {
-		st.end(ErrClosed)
+	if st.s.add(header{stream: st.id, typ: typ, kind: kind}, payload); typ == typeLast && st.err == nil {
+		st.forget(ErrClosed)
+		defer st.stop() // what waits for that should not delay the write
+	}
+	if typ == typeLast || !st.corked || st.s.out.end-st.s.out.taken > directMost {
+		st.push()
 	}
 	return nil
 }
@@ -158,6 +184,7 @@ func (st *Stream) sendBuffer(kind byte, buf *buffer) error {
 		return err
 	}
 	st.s.out.adopt(header{stream: st.id, typ: typeData, kind: kind}, buf)
+	st.corked = false
 	st.s.kick()
 	return nil
 }
@@ -201,6 +228,10 @@ func (st *Stream) reserve(size int) error {
 			st.credit -= size
 			return nil
 		}
+		if st.corked {
+			st.corked = false
+			st.s.kick()
+		}
 	}
 }
 
@@ -211,6 +242,7 @@ func (st *Stream) Cancel() {
 	if !st.cancelled {
 		st.s.queue(header{stream: st.id, typ: typeCancel}, nil)
 		st.stop()
+		st.unstick()
 	}
 }
 
@@ -226,6 +258,7 @@ func (st *Stream) Close() {
 		m.buf.release()
 	}
 	st.inbox, st.err = nil, ErrClosed
+	st.unstick()
 }
 
 // SetRecvDeadline bounds Recv, also one that is waiting. The zero time clears it.
@@ -237,7 +270,9 @@ func (st *Stream) SetSendDeadline(t time.Time) { st.setDeadline(&st.sendBy, t) }
 func (st *Stream) setDeadline(deadline *time.Time, t time.Time) {
 	st.s.mu.Lock()
 	defer st.s.mu.Unlock()
-	*deadline = t
+	if *deadline = t; !t.IsZero() {
+		st.unstick()
+	}
 	st.changed.Broadcast()
 }
 
