@@ -45,7 +45,7 @@ type session struct {
 	Service
 	server    *Server
 	relayed   bool
-	socket    fileSocket // nil unless the connection is one
+	socket    fileSocket    // nil unless the connection is one
 	resumed   atomic.Uint64 // counts connections
 	calls     sync.WaitGroup
 	over      chan struct{} // closed once the last call has returned

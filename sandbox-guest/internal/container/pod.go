@@ -4,11 +4,13 @@ package container
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -77,7 +79,12 @@ func Pod(args []string) (serve.End, error) {
 
 // verifyCutOff tries the one address that every Pod is given. It sends no data.
 func verifyCutOff(host, port string) error {
-	conn, err := net.DialTimeout("tcp", net.JoinHostPort(host, port), cutOffWait)
+	// Never by name: a lookup that fails would pass for a policy, and a resolver is a twentieth of this program.
+	server, err := netip.ParseAddrPort(net.JoinHostPort(host, port))
+	if err != nil {
+		return unsupported("the cluster's NetworkPolicy cannot be checked, as the Pod was given no IP address of the API server: leave out ?no_network=policy")
+	}
+	conn, err := (&net.Dialer{Timeout: cutOffWait}).DialTCP(context.Background(), "tcp", netip.AddrPort{}, server)
 	if err != nil {
 		return nil //nolint:nilerr // a policy drops or rejects
 	}

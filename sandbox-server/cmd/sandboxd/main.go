@@ -30,6 +30,9 @@ func main() {
 		args[i] = strings.Clone(arg)
 	}
 	hideToken(os.Args[1:])
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // most of the heap is streams' buffers, which cost nothing to mark
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once

@@ -112,6 +112,12 @@ func getBuffer(payload int) *buffer {
 	return &buffer{b: make([]byte, 0, 1<<(class+smallest)+headerSize), class: class}
 }
 
+// A backlog of packFrom bytes goes on in full buffers of the largest size.
+// Otherwise a long stream would leave a window's worth in the pool of every size.
+const packFrom = 64 << 10
+
+func (buf *buffer) room() int { return cap(buf.b) - len(buf.b) }
+
 func (buf *buffer) release() {
 	if buf != nil && !buf.pinned {
 		buf.b = buf.b[:0]

@@ -7,8 +7,7 @@ import "slices"
 type outbox struct {
 	bufs []*buffer
 	base uint64 // offset of bufs[0]
-	// taken is the offset up to which the link has been handed bytes. Buffers
-	// that start before it no longer grow.
+	// taken is the offset up to which the link has been handed bytes.
 	taken uint64
 	end   uint64
 }
@@ -17,30 +16,31 @@ type outbox struct {
 const gather = 16 << 10
 
 func (o *outbox) add(h header, payload []byte) {
+	var raw [headerSize]byte
 	h.length = uint32(len(payload))
-	size := headerSize + len(payload)
-	var buf *buffer
-	if n := len(o.bufs); n > 0 {
+	h.put(raw[:])
+	o.write(raw[:], len(payload))
+	o.write(payload, 0)
+}
+
+// write appends p, with more bytes to follow. A frame may span buffers.
+func (o *outbox) write(p []byte, more int) {
+	for len(p) > 0 {
+		n := len(o.bufs)
+		if n == 0 || o.bufs[n-1].pinned || o.bufs[n-1].room() == 0 {
+			// An idle link keeps a buffer until it is acknowledged, so that should be small.
+			size := max(len(p)+more, 512)
+			if o.end-o.base >= packFrom {
+				size = MaxPayload
+			} else if o.end > o.taken {
+				size = max(size, gather)
+			}
+			o.bufs, n = append(o.bufs, getBuffer(min(size, MaxPayload))), n+1
+		}
 		last := o.bufs[n-1]
-		if o.end-uint64(len(last.b)) >= o.taken && !last.pinned && cap(last.b)-len(last.b) >= size {
-			buf = last
-		}
+		fits := min(len(p), last.room())
+		last.b, p, o.end = append(last.b, p[:fits]...), p[fits:], o.end+uint64(fits)
 	}
-	if buf == nil {
-		// Gather only under a backlog: an idle link keeps one buffer a frame
-		// until it is acknowledged, and those should be small.
-		room := 512
-		if o.end > o.taken {
-			room = gather
-		}
-		buf = getBuffer(max(len(payload), room))
-		o.bufs = append(o.bufs, buf)
-	}
-	at := len(buf.b)
-	buf.b = buf.b[:at+size]
-	h.put(buf.b[at:])
-	copy(buf.b[at+headerSize:], payload)
-	o.end += uint64(size)
 }
 
 // adopt queues a buffer that holds one frame with room left for its header.

@@ -43,6 +43,8 @@ type Config struct {
 type Session struct {
 	cfg  Config
 	done chan struct{}
+	// unused is the part of each window that this end does without.
+	unused int
 
 	mu       sync.Mutex
 	link     *link // nil between connections
@@ -63,6 +65,9 @@ type Session struct {
 // New starts a session on conn, and closes conn when done with it.
 func New(conn io.ReadWriteCloser, cfg Config) *Session {
 	s := &Session{cfg: cfg, done: make(chan struct{}), streams: map[uint32]*Stream{}}
+	if _, near := conn.(Drainer); near && cfg.Accept != nil && cfg.Grace == 0 {
+		s.unused = window / 2 // with no distance to cover, it would only fill the client's memory
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.attach(conn)

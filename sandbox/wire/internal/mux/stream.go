@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 )
@@ -19,6 +20,7 @@ type Stream struct {
 	// The session's lock guards the rest.
 	changed sync.Cond
 	inbox   []message
+	backlog int     // the bytes in inbox
 	current *buffer // lent to the receiver until its next call
 	err     error   // why no more will arrive
 	credit  int     // what this end may still send
@@ -35,8 +37,9 @@ type Stream struct {
 }
 
 type message struct {
-	kind byte
-	buf  *buffer
+	kind    byte
+	payload []byte
+	buf     *buffer // nil if a later message is in the same one
 }
 
 func (s *Session) newStream(id uint32) *Stream {
@@ -65,12 +68,31 @@ func (st *Stream) deliver(h header, buf *buffer) error {
 	if st.allowed -= len(buf.b) + overhead; st.allowed < 0 {
 		return violation("stream %d overran its window", st.id)
 	}
-	st.inbox = append(st.inbox, message{h.kind, buf})
+	m := message{h.kind, buf.b, buf}
+	if st.backlog >= packFrom && len(buf.b) <= MaxPayload/2 {
+		m = st.pack(m)
+	}
+	st.inbox, st.backlog = append(st.inbox, m), st.backlog+len(m.payload)
 	st.changed.Broadcast()
 	if h.typ == typeLast {
 		st.end(ErrPeerClosed)
 	}
 	return nil
+}
+
+// pack moves m behind the last message, or else to the start of a large buffer.
+func (st *Stream) pack(m message) message {
+	defer m.buf.release()
+	last := &st.inbox[len(st.inbox)-1]
+	buf := last.buf
+	if buf.room() >= len(m.payload) {
+		last.buf = nil
+	} else {
+		buf = getBuffer(MaxPayload)
+	}
+	at := len(buf.b)
+	buf.b = append(buf.b, m.payload...)
+	return message{m.kind, buf.b[at:], buf}
 }
 
 // end forgets the stream. What has arrived can still be received.
@@ -117,15 +139,15 @@ func (st *Stream) Recv() (kind byte, payload []byte, err error) {
 func (st *Stream) pop() (byte, []byte, error) {
 	m := st.inbox[0]
 	st.inbox[0] = message{}
-	st.inbox, st.current = st.inbox[1:], m.buf
-	if st.owed += len(m.buf.b) + overhead; st.owed >= st.size/4 && st.err == nil {
+	st.inbox, st.current, st.backlog = st.inbox[1:], m.buf, st.backlog-len(m.payload)
+	if st.owed += len(m.payload) + overhead; st.owed >= st.size/4 && st.err == nil {
 		// By what was read, so that a reader that stops early holds little.
 		more := min(2*st.owed, window-st.size, maxGrowth-st.s.grown)
 		st.size, st.owed, st.s.grown = st.size+more, st.owed+more, st.s.grown+more
 		st.s.queue(header{stream: st.id, typ: typeCredit}, binary.BigEndian.AppendUint64(nil, uint64(st.owed)))
 		st.allowed, st.owed = st.allowed+st.owed, 0
 	}
-	return m.kind, m.buf.b, nil
+	return m.kind, slices.Clip(m.payload), nil
 }
 
 // Cork lets the small messages that follow share one write. They wait for
@@ -155,7 +177,7 @@ func (st *Stream) SendLast(kind byte, payload []byte) error {
 }
 
 func (st *Stream) send(typ frameType, kind byte, payload []byte) error {
-	if len(payload) > gather && typ == typeData {
+	if len(payload) > MaxPayload/2 && typ == typeData {
 		// Copy what is large outside the lock.
 		buf := getBuffer(len(payload))
 		buf.b = append(buf.b[:headerSize], payload...)
@@ -195,7 +217,7 @@ func (st *Stream) SendFrom(kind byte, r io.Reader) (total int64, err error) {
 	defer func() { buf.release() }()
 	for {
 		n, readErr := r.Read(buf.b[headerSize : headerSize+MaxPayload])
-		if buf.b = buf.b[:headerSize+n]; n > MaxPayload/4 {
+		if buf.b = buf.b[:headerSize+n]; n > MaxPayload/2 {
 			err = st.sendBuffer(kind, buf)
 			buf = getBuffer(MaxPayload)
 		} else if n > 0 {
@@ -221,7 +243,7 @@ func (st *Stream) reserve(size int) error {
 			return context.Canceled
 		case expired(st.sendBy):
 			return os.ErrDeadlineExceeded
-		case st.credit < size:
+		case st.credit-st.s.unused < size:
 		case !st.s.hasRoom():
 			st.s.waiting = append(st.s.waiting, st)
 		default:
@@ -254,10 +276,8 @@ func (st *Stream) Close() {
 		st.s.queue(header{stream: st.id, typ: typeClose}, nil)
 		st.end(ErrClosed)
 	}
-	for _, m := range st.inbox {
-		m.buf.release()
-	}
-	st.inbox, st.err = nil, ErrClosed
+	// The inbox's buffers are not reused, as the receiver may be reading from one.
+	st.inbox, st.backlog, st.err = nil, 0, ErrClosed
 	st.unstick()
 }
 
