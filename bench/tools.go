@@ -34,14 +34,22 @@ func (l *localBench) tools() error {
 	if _, err := sh.Run(l.ctx, sandbox.Cmd{Script: "cd /tmp; export A=1 PATH=/opt/bin:$PATH; f() { echo; }"}); err != nil {
 		return err
 	}
-	// The first two only start programs, so the shell need not save its state after them.
-	for _, script := range []string{"true", "ls / | wc -l", "cd /; B=2"} {
+	plain := func(script string) job {
+		return timed(func() error { return run(l.ctx, sb, sandbox.Cmd{Script: script}) })
+	}
+	// The shell saves nothing after the first two, a part of its state after the next two, and all after the last.
+	const opaque = "eval C=3"
+	for _, script := range []string{"true", "ls / | wc -l", "cd /usr && ls", "cd /; B=2", opaque} {
 		stateful := timed(func() error {
 			res, err := sh.Run(l.ctx, sandbox.Cmd{Script: script})
 			return errors.Join(err, res.Unsaved)
 		})
-		plain := timed(func() error { return run(l.ctx, sb, sandbox.Cmd{Script: script}) })
-		if err := l.measure(row{"local/shell call: " + script, 300, stateful, []baseline{{"Run", plain, 1.0 / 2}}}); err != nil {
+		against := []baseline{{"Run", plain(script), 1.0 / 2}}
+		if script == opaque {
+			// The floor: bash can capture its functions and variables only by a fork.
+			against = append(against, baseline{"Run and a bare dump", plain(script + "; state=$(declare -f; declare -p)"), 0})
+		}
+		if err := l.measure(row{"local/shell call: " + script, 300, stateful, against}); err != nil {
 			return err
 		}
 	}

@@ -13,10 +13,14 @@ import (
 	"github.com/sandseam/sandseam/sandbox"
 )
 
-// The code that saves the state. Which of the two runs is only known in the sandbox.
+// The code that saves the state. Which of it runs is only known in the sandbox.
 var (
 	//go:embed bash.sh
 	bashSource string
+	//go:embed bash_all.sh
+	allSource string
+	//go:embed bash_named.sh
+	namedSource string
 	//go:embed posix.sh
 	posixSource string
 )
@@ -28,17 +32,22 @@ const (
 	pieceSize = 120 << 10
 	// maxDump bounds the state as the shell sends it, with its quoting.
 	maxDump = 2 * MaxState
+	saveAll = `eval "$__sandseam_all$__sandseam_bash"`
 	// execAlias saves the state just before exec. A function would undo exec's redirections.
 	execAlias = `\alias exec='exec ${__sandseam_id:+$(__sandseam_early)}'`
 )
 
 var savers = sync.OnceValue(func() map[string]string {
 	var names strings.Builder
-	for _, c := range "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_" {
+	for _, c := range letters {
 		fmt.Fprintf(&names, `\${!%c@} `, c)
 	}
-	bash := strings.NewReplacer("@NAMES@", names.String(), "@LIMIT@", strconv.Itoa(maxDump)).Replace(bashSource)
-	return map[string]string{reserved + "_bash": compact(bash), reserved + "_sh": compact(posixSource)}
+	return map[string]string{
+		reserved + "_bash":  compact(strings.ReplaceAll(bashSource, "@LIMIT@", strconv.Itoa(maxDump))),
+		reserved + "_all":   compact(strings.ReplaceAll(allSource, "@NAMES@", names.String())),
+		reserved + "_named": compact(namedSource),
+		reserved + "_sh":    compact(posixSource),
+	}
 })
 
 // compact drops comments and indentation, which every call would pay for.
@@ -75,13 +84,21 @@ func wrapInert(cmd sandbox.Cmd, st state, mark string, merge bool) sandbox.Cmd {
 }
 
 // wrap makes cmd start in st and, given a mark, save its state on the way out.
-func wrap(cmd sandbox.Cmd, st state, mark string, merge bool) sandbox.Cmd {
+// Given names, it may save just those variables and the directory.
+func wrap(cmd sandbox.Cmd, st state, mark string, names []string, merge bool) sandbox.Cmd {
 	var code map[string]string
 	var main strings.Builder
 	lost := `echo "the shell's directory is gone: starting in $PWD" >&2`
 	if mark != "" {
 		code, lost = savers(), reserved+"_say g"
-		fmt.Fprintf(&main, `__sandseam_id=%s; case ${BASH_VERSION-} in ''|[123].*|4.0.*) eval "$__sandseam_sh";; *) eval "$__sandseam_bash";; esac`+"\n", mark)
+		fmt.Fprintf(&main, `__sandseam_id=%s; case ${BASH_VERSION-}${BASH_ENV:+/} in ''|/|[123].*|4.0.*) eval "$__sandseam_sh";; `, mark)
+		if len(names) > 0 {
+			// Older versions cannot tell a variable's attributes, and BASH_ENV can give it any.
+			fmt.Fprintf(&main, `4.[123].*|*/) %s;; *) __sandseam_names=%s; eval "$__sandseam_named$__sandseam_bash"`, saveAll, quote(strings.Join(names, " ")))
+		} else {
+			main.WriteString("*) " + saveAll)
+		}
+		main.WriteString(";; esac\n")
 	}
 	if merge {
 		main.WriteString("exec 2>&1\n")

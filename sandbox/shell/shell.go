@@ -132,11 +132,13 @@ func (s *Shell) run(ctx context.Context, sb *sandbox.Sandbox, before state, cmd 
 	mark := markOf(cmd.Script)
 	stderr := &ends{limit: cmp.Or(cmd.MaxOutput, sandbox.DefaultMaxOutput)}
 	split := newSplitter(cmp.Or[io.Writer](cmd.Stderr, stderr), mark)
-	inert, prepare := before.inert(cmd), wrap
-	if inert {
-		prepare, split.err = wrapInert, nil
+	reach, merge := before.reachOf(cmd), sameWriter(cmd.Stdout, cmd.Stderr)
+	var wrapped sandbox.Cmd
+	if reach.inert() {
+		wrapped, split.err = wrapInert(cmd, before, mark, merge), nil
+	} else {
+		wrapped = wrap(cmd, before, mark, reach.names, merge)
 	}
-	wrapped := prepare(cmd, before, mark, sameWriter(cmd.Stdout, cmd.Stderr))
 	wrapped.Stderr = split
 
 	res.Result, err = sb.Run(ctx, wrapped)
@@ -161,13 +163,13 @@ func (s *Shell) run(ctx context.Context, sb *sandbox.Sandbox, before state, cmd 
 		return res, err
 	}
 
-	if inert {
+	if reach.inert() {
 		if res.DirGone = split.goneDir && cmd.Dir == ""; split.lostDir {
 			res.Unsaved = s.apply(state{{kind: kindDir}: {}}, nil, cmd)
 		}
 		return res, nil
 	}
-	after, gone, unsaved := parseState(split.dump, mark, split.bash)
+	after, gone, unsaved := split.state(mark, before)
 	if res.Unsaved = unsaved; unsaved == nil {
 		if after[key{kind: kindDir}].text == sb.Workspace() {
 			delete(after, key{kind: kindDir})
@@ -186,7 +188,7 @@ func (s *Shell) Start(ctx context.Context, cmd sandbox.Cmd) (*sandbox.Process, e
 	}
 	sb, st := s.now()
 	if sb.Capabilities().Commands {
-		cmd = wrap(cmd, st, "", sameWriter(cmd.Stdout, cmd.Stderr))
+		cmd = wrap(cmd, st, "", nil, sameWriter(cmd.Stdout, cmd.Stderr))
 	}
 	return sb.Start(ctx, cmd)
 }

@@ -38,11 +38,13 @@ func TestTheSplitterPassesEveryOtherByte(t *testing.T) {
 func FuzzState(f *testing.F) {
 	f.Add("/w\nm\nm\n0022\nm\nnoglob\nm\nextglob\nm\nm\nalias a='b'\nm\nf () { :; }\nm\ndeclare -rx A=\"1\"\nB='2'\nunset C\nm")
 	f.Add(`$'a\n\E\001'`)
+	f.Add("/w\nm\nm\ndeclare - A=\"1\"\nsame B\nm")
 	f.Fuzz(func(t *testing.T, dump string) {
 		_, _ = unquote(dump)
-		s, _, err := parseState(dump, "m", true)
-		if err == nil {
-			assert.NotContains(t, s.script(sandbox.Cmd{}, ":"), "\x00")
+		for _, format := range []string{"bash", "named"} {
+			if s, _, err := (&splitter{dump: dump, format: format}).state("m", nil); err == nil {
+				assert.NotContains(t, s.script(sandbox.Cmd{}, ":"), "\x00")
+			}
 		}
 	})
 }

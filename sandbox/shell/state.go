@@ -37,6 +37,8 @@ type entry struct {
 	// bash is whether only bash can read it.
 	bash     bool
 	exported bool
+	// indirect is whether using the variable can set others, as with declare -n or -i.
+	indirect bool
 }
 
 // A state is how a shell differs from a new one. It is never changed in place.
@@ -53,9 +55,15 @@ const (
 
 func among(list, word string) bool { return word != "" && strings.Contains(list, " "+word+" ") }
 
+const (
+	letters   = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
+	nameChars = letters + "0123456789"
+)
+
+func startsWithAny(text, chars string) bool { return text != "" && strings.Contains(chars, text[:1]) }
+
 func isName(name string) bool {
-	const letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
-	return name != "" && strings.Contains(letters, name[:1]) && strings.Trim(name, letters+"0123456789") == ""
+	return startsWithAny(name, letters) && strings.Trim(name, nameChars) == ""
 }
 
 func carries(name string) bool {
@@ -143,11 +151,42 @@ const (
 	sections
 )
 
+// splitDump returns the n sections of a dump.
+func splitDump(dump, mark string, n int) ([]string, error) {
+	body, ended := strings.CutSuffix(strings.TrimSuffix(dump, "\n"), mark)
+	part := strings.SplitN(body, mark+"\n", n)
+	if !ended || len(part) != n || strings.ContainsRune(dump, 0) {
+		return nil, errNotSaved
+	}
+	return part, nil
+}
+
+// parseNamed is parseState for a dump of just the directory and some variables,
+// which it applies to before.
+func parseNamed(dump, mark string, before state) (s state, gone bool, err error) {
+	const variables = sectionGone + 1
+	part, err := splitDump(dump, mark, variables+1)
+	if err != nil {
+		return nil, false, err
+	}
+	s = state{}
+	maps.Copy(s, before)
+	s[key{kind: kindDir}] = entry{text: strings.TrimSuffix(part[sectionDir], "\n")}
+	for text := range statements(part[variables]) {
+		if name, same := strings.CutPrefix(text, "same "); same {
+			delete(s, key{kindVariable, name}) // it is as in a new shell
+		} else {
+			s.putVariable(text)
+		}
+	}
+	return s, part[sectionGone] != "", nil
+}
+
 // parseState reads a dump, and says whether its directory no longer exists.
 func parseState(dump, mark string, bash bool) (s state, gone bool, err error) {
-	part := strings.SplitN(strings.TrimSuffix(dump, "\n")+"\n", mark+"\n", sections)
-	if len(part) != sections || !strings.HasSuffix(part[sectionVariables], mark+"\n") || strings.ContainsRune(dump, 0) {
-		return nil, false, errNotSaved
+	part, err := splitDump(dump, mark, sections)
+	if err != nil {
+		return nil, false, err
 	}
 	s = state{}
 	put := func(k kind, name, prefix, text string, bash bool) {
@@ -179,7 +218,7 @@ func parseState(dump, mark string, bash bool) (s state, gone bool, err error) {
 			put(kindAlias, name, `\alias `, text, bash)
 		}
 	}
-	for text := range statements(strings.TrimSuffix(part[sectionVariables], mark+"\n")) {
+	for text := range statements(part[sectionVariables]) {
 		s.putVariable(text)
 	}
 	return s, part[sectionGone] != "", nil
@@ -213,7 +252,7 @@ func (s state) putVariable(text string) {
 		text = "{ " + text + "; } 2>/dev/null" // a missing locale is worth one warning, not one a call
 	}
 	exported := words[0] == "export" || bash && strings.Contains(words[1], "x")
-	s[key{kindVariable, name}] = entry{text, bash, exported}
+	s[key{kindVariable, name}] = entry{text, bash, exported, bash && strings.ContainsAny(words[1], "in")}
 }
 
 // statements splits text at the newlines that are not quoted.

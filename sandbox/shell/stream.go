@@ -12,7 +12,7 @@ import (
 //
 //	q TEXT   a piece of bash's dump, quoted by printf %q
 //	l TEXT   a line of another shell's dump
-//	. SHELL  the end of a dump
+//	. FORMAT the end of a dump: sh, bash, or named for one of bash that parseNamed reads
 //	!        the dump is too large
 //	g        the directory could not be entered
 //	d        the directory is gone, from a command that sends no dump
@@ -27,7 +27,7 @@ type splitter struct {
 
 	// dump is the last whole one, unless err says why there is none.
 	dump    string
-	bash    bool
+	format  string
 	err     error
 	lostDir bool
 	goneDir bool
@@ -89,13 +89,21 @@ func (s *splitter) take(line []byte) {
 	case '!':
 		s.pieces, s.err = nil, errTooLarge
 	case '.':
-		s.dump, s.bash, s.err = string(s.pieces), string(text) == "bash", nil
+		s.dump, s.format, s.err = string(s.pieces), string(text), nil
 		if s.pieces = nil; len(s.dump) > maxDump {
 			s.err = errTooLarge
-		} else if s.bash {
+		} else if s.format != "sh" {
 			s.dump, s.err = unquote(s.dump)
 		}
 	}
+}
+
+// state returns what the dump makes of before, and whether its directory no longer exists.
+func (s *splitter) state(mark string, before state) (after state, gone bool, err error) {
+	if s.format == "named" {
+		return parseNamed(s.dump, mark, before)
+	}
+	return parseState(s.dump, mark, s.format == "bash")
 }
 
 func (s *splitter) flush() (err error) {

@@ -5,6 +5,7 @@ package tools_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -89,6 +90,83 @@ func TestStateCarries(t *testing.T) {
 			assert.Equal(t, c[2], out(t, sh, c[1]), c[0])
 		}
 	})
+}
+
+// The shell saves less after a command that it can read through, which eval prevents.
+func TestSavingAPartOfTheStateLosesNothing(t *testing.T) {
+	eachShell(t, func(t *testing.T, name string, sb *sandbox.Sandbox) {
+		cases := [][2]string{
+			{`:`, `cd /usr && ls -d bin; A=1; export B="$A 2" GIVEN=mine; false`},
+			{`cd /usr; cd /tmp`, `cd -`},
+			{`cd /usr`, `cd /workspace`},
+			{`:`, `cd missing && A=1`},
+			{`mkdir -p /tmp/d/e; cd /tmp/d/e`, `rm -r /tmp/d; A=1`},
+			{`mkdir -p "/tmp/it's` + "\n" + `"`, `cd /tmp/it*`},
+			{`A=old; unset GIVEN`, `A=1 B=2 GIVEN=3 true; false && GIVEN=4`},
+			{`A=old`, `A=new | cat; B=new &`},
+			{`:`, "A='\"\\$`' B='\n\t\x1b\x1e' C='é\xff' D="},
+			{`set -af; IFS=A; umask 027; alias hi=ls`, `A=* B=$IFS`},
+			{`:`, `A=1; ls ;; B=2`},
+			{`cd() { A=cd; }`, `cd /usr`},
+		}
+		if name == "bash" {
+			cases = append(cases, [][2]string{
+				{`A=(1 2); declare -A B=([k]=v); declare -u C; declare -x D`, `A+=x B=y C=z D=w`},
+				{`declare -n A=B`, `A=1`},
+				{`declare -i A`, `A=B=2`},
+				{`declare -n A='C[B=2]'`, `echo $A`},
+				{`shopt -s nocasematch`, `GIVEN='BY THE SPEC'`},
+				{`shopt -s lastpipe; pushd /usr >/dev/null`, `true | cd /tmp`},
+				{`:`, `GLOBIGNORE=x`},
+				{`command_not_found_handle() { exec echo "no $1"; }`, `A=1; nosuch`},
+			}...)
+		}
+		const show = `pwd; umask; alias hi; echo $- $BASHOPTS; dirs; set | grep -aE '^([A-D]|GIVEN|OLDPWD)='; export -p; printf %s "$B"`
+		for _, c := range cases {
+			var got [2][]any
+			for i, prefix := range []string{"", "eval; "} {
+				sh := shell.New(sb)
+				out(t, sh, c[0])
+				res := run(t, sh, prefix+c[1])
+				require.NoError(t, res.Unsaved, c[1])
+				got[i] = []any{res.ExitCode, string(res.Stdout), res.Dir, res.DirGone, string(run(t, sh, show).Stdout)}
+			}
+			assert.Equal(t, got[1], got[0], c[1])
+		}
+	})
+}
+
+func TestWhatBashEnvDeclaresIsRespected(t *testing.T) {
+	t.Parallel()
+	sb := create(t, sandbox.Spec{Env: map[string]string{"BASH_ENV": "/tmp/rc"}})
+	require.NoError(t, sb.WriteFile(t.Context(), "/tmp/rc", []byte("B=0; declare -i A=0"), 0))
+	sh := shell.New(sb)
+	out(t, sh, ":")
+	out(t, sh, "A=B=2")
+	assert.Equal(t, "2\n", out(t, sh, "echo $B"))
+}
+
+func TestACallKeepsWhatAnotherChangedMeanwhile(t *testing.T) {
+	t.Parallel()
+	sb := withShell(t, "bash")
+	for _, script := range []string{"echo; cat; X=1", "echo; cat; false && A=1 B=1 C=1", "echo; read x"} {
+		sh := shell.New(sb)
+		out(t, sh, ":")
+		out(t, sh, "cd /tmp; A='a b'; export B='\"$' C='\né'")
+		stdin, release := io.Pipe()
+		started, stdout := io.Pipe()
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			res, err := sh.Run(t.Context(), sandbox.Cmd{Script: script, Stdin: stdin, Stdout: stdout})
+			assert.NoError(t, errors.Join(err, res.Unsaved, stdout.Close()))
+		})
+		_, err := started.Read(make([]byte, 1))
+		require.NoError(t, err)
+		out(t, sh, "cd /usr; A=1 B=2 C=3")
+		require.NoError(t, release.Close())
+		wg.Wait()
+		assert.Equal(t, "/usr /tmp 123\n", out(t, sh, "echo $PWD $OLDPWD $A$B$C"), script)
+	}
 }
 
 func TestStateSurvivesEveryWayOut(t *testing.T) {
@@ -214,6 +292,8 @@ func TestForksAndOverlappingCalls(t *testing.T) {
 	wg.Wait()
 	assert.Equal(t, "0123456789\n", out(t, sh, "echo $V0$V1$V2$V3$V4$V5$V6$V7$V8$V9"))
 
+	out(t, fork, "GIVEN=mine")
+	out(t, fork, "GIVEN='by the spec'")
 	fork.Move(create(t, sandbox.Spec{Env: map[string]string{"GIVEN": "anew"}}))
 	assert.Equal(t, "2 /tmp anew\n", out(t, fork, "echo $X $PWD $GIVEN"))
 	fork.Move(withShell(t, "dash"))
@@ -274,6 +354,7 @@ func TestWhatTravelsIsDeterministicAndDiscreet(t *testing.T) {
 			require.NoError(t, err)
 			sh := shell.New(seen)
 			out(t, sh, "cd /tmp; export A=$(echo hidden | tr h H); B=2; : $RANDOM; true &")
+			out(t, sh, "cd /usr; CANARY=x true; false && CANARY=y; export CANARY=$CANARY")
 			assert.NotContains(t, out(t, sh, "cat /proc/$$/cmdline"), "Hidden")
 			assert.NotContains(t, out(t, sh, "env"), "__sandseam")
 			assert.NotContains(t, spies[i].back.String(), "never-sent-back")
