@@ -150,6 +150,9 @@ type fileReader struct {
 func (f *fileReader) Read(p []byte) (int, error) {
 	if f.buf.Len() == 0 && !f.ended && f.err == nil {
 		want := min(max(3*f.offset, 128<<10), 4<<20)
+		if f.offset > 0 {
+			f.buf.Grow(int(want)) // growing bit by bit would copy a large file several times
+		}
 		f.err = f.sb.ReadRange(f.ctx, f.name, f.offset, want, &f.buf)
 		f.offset, f.ended = f.offset+int64(f.buf.Len()), int64(f.buf.Len()) < want
 	}

@@ -97,9 +97,12 @@ func readLines(r *bufio.Reader, a readArgs) (Result, error) {
 		out    page
 		line   []byte
 		legacy string
-		n      = 1
 	)
-	for ; ; n++ {
+	n, err := skipLines(r, first-1)
+	if err != nil {
+		return Result{}, err
+	}
+	for n++; ; n++ {
 		if _, err := r.Peek(1); err == io.EOF {
 			break
 		} else if err != nil {
@@ -108,16 +111,9 @@ func readLines(r *bufio.Reader, a readArgs) (Result, error) {
 		if out.full = out.lines == limit; out.full {
 			break
 		}
-		keep := width + utf8.UTFMax
-		if n < first {
-			keep = 0
-		}
 		var length int
-		var err error
-		if line, length, err = nextLine(r, line[:0], skip, keep); err != nil {
+		if line, length, err = nextLine(r, line[:0], skip, width+utf8.UTFMax); err != nil {
 			return Result{}, err
-		} else if n < first {
-			continue
 		}
 		shown, at, rest := line, skip, ""
 		if skip > 0 {
@@ -144,6 +140,31 @@ func readLines(r *bufio.Reader, a readArgs) (Result, error) {
 		return Result{}, errors.New(`argument "offset" is past the end: the last line is ` + strconv.Itoa(n-1))
 	}
 	return out.result(false, fmt.Sprintf("More lines follow: go on with offset %d.", n), legacy), nil
+}
+
+// skipLines passes over at most limit lines, and returns how many there were.
+func skipLines(r *bufio.Reader, limit int) (n int, err error) {
+	for inLine := false; n < limit; {
+		if _, err := r.Peek(1); err == io.EOF && inLine {
+			return n + 1, nil
+		} else if err == io.EOF {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		buf, _ := r.Peek(r.Buffered()) // this and Discard cannot fail within the buffer
+		size, count := len(buf), bytes.Count(buf, []byte("\n"))
+		if n+count < limit {
+			n += count
+		} else {
+			for size = 0; n < limit; n++ {
+				size += bytes.IndexByte(buf[size:], '\n') + 1
+			}
+		}
+		inLine = buf[size-1] != '\n'
+		_, _ = r.Discard(size)
+	}
+	return n, nil
 }
 
 // nextLine reads a line of any length, which it returns without the line's
