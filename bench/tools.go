@@ -91,10 +91,20 @@ func (l *localBench) toolRows(sb *sandbox.Sandbox, box *tools.Toolbox, dir strin
 			return nil
 		}), []baseline{{name, timed(call), 0}}}
 	}
+	writeArgs := args{"path": file, "content": text}
+	write := beside("write", writeArgs, "WriteFile", func() error { return sb.WriteFile(ctx, file, data, 0) })
+	encoded, _ := json.Marshal(writeArgs)
+	write.against = append(write.against, baseline{"Unmarshal, WriteFrom", timed(func() error {
+		var a struct{ Content string }
+		if err := json.Unmarshal(encoded, &a); err != nil {
+			return err
+		}
+		return sb.WriteFrom(ctx, file, strings.NewReader(a.Content), 0)
+	}), 0})
 	return []row{
 		beside("bash", args{"command": "cat " + file}, "Run", func() error { return run(ctx, sb, sandbox.Cmd{Script: "cat " + file}) }),
 		beside("read", args{"path": file, "offset": lines - 99}, "ReadTo", func() error { return sb.ReadTo(ctx, file, io.Discard) }),
-		beside("write", args{"path": file, "content": text}, "WriteFile", func() error { return sb.WriteFile(ctx, file, data, 0) }),
+		write,
 		// The text still matches once after each edit.
 		beside("edit", args{"path": file, "old": "edit me", "new": "edit me!"}, "ReadFile, WriteFile", func() error {
 			old, err := sb.ReadFile(ctx, file)

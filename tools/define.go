@@ -160,9 +160,14 @@ func decode(raw jsontext.Value, fields []field, into reflect.Value) error {
 	}
 	var given map[string]jsontext.Value
 	if len(bytes.TrimSpace(raw)) > 0 {
-		err := json.Unmarshal(raw, &given)
+		err := json.Unmarshal(raw, &given, json.WithUnmarshalers(json.UnmarshalFromFunc(func(dec *jsontext.Decoder, v *jsontext.Value) error {
+			// A part of raw, in place of a copy.
+			value, err := dec.ReadValue()
+			*v = raw[int(dec.InputOffset())-len(value) : dec.InputOffset()]
+			return err
+		})))
 		if _, ok := errors.AsType[*json.SemanticError](err); ok {
-			return fmt.Errorf("the arguments must be a JSON object, not %s", shorten(string(raw), maxQuoted))
+			return fmt.Errorf("the arguments must be a JSON object, not %s", excerpt(raw))
 		} else if err != nil {
 			return fmt.Errorf("the arguments are not valid JSON: %w", err)
 		}
@@ -184,6 +189,11 @@ func decode(raw jsontext.Value, fields []field, into reflect.Value) error {
 	return nil
 }
 
+// excerpt shortens raw without copying all of it.
+func excerpt(raw jsontext.Value) string {
+	return shorten(string(raw[:min(len(raw), maxQuoted+1)]), maxQuoted)
+}
+
 func (f field) set(v reflect.Value, raw jsontext.Value) error {
 	if raw == nil || string(raw) == "null" {
 		if f.required {
@@ -191,12 +201,16 @@ func (f field) set(v reflect.Value, raw jsontext.Value) error {
 		}
 		return nil
 	}
-	n, err := strconv.ParseFloat(shorten(string(raw), maxQuoted), 64)
+	n, err := strconv.ParseFloat(excerpt(raw), 64)
 	if err == nil && f.Type == "integer" && n == math.Trunc(n) && math.Abs(n) < 1<<53 {
 		raw = strconv.AppendInt(nil, int64(n), 10) // to JSON schema, 3.0 is an integer
 	}
-	if json.Unmarshal(raw, v.Addr().Interface()) != nil {
-		return fmt.Errorf("must be of type %s, not %s", f.Type, shorten(string(raw), maxQuoted))
+	if v.Kind() == reflect.String && raw.Kind() == '"' {
+		// It can be a whole file, which Unmarshal would check a second time.
+		text, _ := jsontext.AppendUnquote(make([]byte, 0, len(raw)), raw) // decode checked it
+		v.SetString(string(text))
+	} else if json.Unmarshal(raw, v.Addr().Interface()) != nil {
+		return fmt.Errorf("must be of type %s, not %s", f.Type, excerpt(raw))
 	}
 	switch {
 	case f.Minimum != nil && n < *f.Minimum:

@@ -30,6 +30,8 @@ func TestBadArgumentsNameTheField(t *testing.T) {
 		{"write", `{"path":"f","content":"half of a pair: \ud83d"}`, `invalid surrogate pair`},
 		{"write", "{\"path\":\"f\",\"content\":\"caf\xe9\"}", `invalid UTF-8 within "/content"`},
 		{"read", `{"path":"f","limit":1.5}`, `"limit" must be of type integer`},
+		{"write", `{"path":"f","content": [1] }`, `"content" must be of type string, not [1]`},
+		{"write", `{"path":"f","content":}`, `not valid JSON`},
 		{"write", `{"path":"f"}`, `"content" is required`},
 		{"edit", `{"path":"f","old":"a"}`, `"new" is required`},
 		{"path_set", `{"entries":[""]}`, `"entries"`},
@@ -45,6 +47,17 @@ func TestBadArgumentsNameTheField(t *testing.T) {
 	}
 	require.NoError(t, b.Close())
 	assert.Contains(t, b.Call(t.Context(), "list", nil).Text(), "closed")
+}
+
+func TestTextIsUnescaped(t *testing.T) {
+	sb := mock.New(t).Sandbox()
+	b, err := New(sb, Options{})
+	require.NoError(t, err)
+	res := b.Call(t.Context(), "write", json.RawMessage(` { "content" : "é\"\\\/\n\u0000\ud83d\ude00" , "path":"\u0066" } `))
+	require.False(t, res.IsError, res.Text())
+	data, err := sb.ReadFile(t.Context(), "f")
+	require.NoError(t, err)
+	assert.Equal(t, "é\"\\/\n\x00😀", string(data))
 }
 
 func TestTheMockAnswersTheBareCommand(t *testing.T) {
