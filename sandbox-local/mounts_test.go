@@ -3,12 +3,17 @@
 package local_test
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -152,4 +157,25 @@ func TestAKeptSandboxCannotChooseItsNextMounts(t *testing.T) {
 		{Source: host, Target: "/w", Writable: true}, {Source: host + "/data", Target: "/data"},
 	}})
 	require.ErrorContains(t, err, "a command could replace")
+}
+
+func TestAReplacedFileIsLetGo(t *testing.T) {
+	sb := create(t, provider(t, t.TempDir()), sandbox.Spec{})
+	large := bytes.Repeat([]byte("0123456789abcdef"), 1<<18)
+	for i := range 20 {
+		require.NoError(t, sb.WriteFile(t.Context(), "file", large[i:], 0))
+		data, err := sb.ReadFile(t.Context(), "file")
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(large[i:], data))
+	}
+	pids := append(family(t, sb), os.Getpid())
+	assert.Eventually(t, func() bool {
+		return !slices.ContainsFunc(pids, func(pid int) bool {
+			fds, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+			return slices.ContainsFunc(fds, func(fd string) bool {
+				target, _ := os.Readlink(fd)
+				return strings.Contains(target, "/workspace/file")
+			})
+		})
+	}, time.Minute, 10*time.Millisecond)
 }

@@ -55,11 +55,7 @@ func (l lender) Lend(fd int) (done bool, err error) {
 
 // borrow reads a lent file, or declines it, upon which the guest sends its bytes.
 func (r *request) borrow(payload []byte, req driver.ReadRequest, w io.Writer) error {
-	var id fileID
-	if codec.Decode(payload, &id) != nil {
-		return errOutOfTurn
-	}
-	file := r.client.socket.claim(id)
+	file := r.claim(payload)
 	taken := file != nil
 	if taken {
 		defer file.Close()
@@ -69,6 +65,15 @@ func (r *request) borrow(payload []byte, req driver.ReadRequest, w io.Writer) er
 	}
 	_ = r.sendValue(kindValue, &taken) // finish meets any failure again
 	return nil
+}
+
+// claim returns the file that a kindLoan names, or nil.
+func (r *request) claim(payload []byte) *os.File {
+	var id fileID
+	if r.client.socket == nil || codec.Decode(payload, &id) != nil {
+		return nil
+	}
+	return r.client.socket.claim(id)
 }
 
 var loanBuffers = sync.Pool{New: func() any { return new([mux.MaxPayload]byte) }}

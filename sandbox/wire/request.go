@@ -110,7 +110,9 @@ func (r *request) finish(local error) error {
 		r.abort(local)
 	}
 	for !r.over {
-		_, _, _ = r.next()
+		if kind, payload, _ := r.next(); kind == kindLoan {
+			r.claim(payload).Close()
+		}
 	}
 	r.unhook()
 	r.Close()

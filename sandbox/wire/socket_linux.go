@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"cmp"
 	"io"
 	"os"
 	"slices"
@@ -56,22 +55,28 @@ func (s *Socket) Drained() (drained bool) {
 	return drained
 }
 
-func (s *Socket) Read(p []byte) (n int, err error) {
-	var controlSize int
-	waitErr := s.raw.Read(func(fd uintptr) bool {
-		n, controlSize, _, _, err = syscall.Recvmsg(int(fd), p, s.control, syscall.MSG_CMSG_CLOEXEC)
-		return err != syscall.EAGAIN
-	})
-	if err = cmp.Or(waitErr, err); err != nil {
+// Read and Write make raw system calls, which cannot block here. The usual ones
+// wake the runtime's monitor thread, for a tenth of a small call's time.
+func (s *Socket) Read(p []byte) (int, error) {
+	data := syscall.Iovec{Base: unsafe.SliceData(p)}
+	data.SetLen(len(p))
+	msg := syscall.Msghdr{Iov: &data, Iovlen: 1, Control: &s.control[0]}
+	var n uintptr
+	var errno syscall.Errno
+	switch err := s.raw.Read(func(fd uintptr) bool {
+		msg.SetControllen(len(s.control))
+		n, _, errno = syscall.RawSyscall(sysRecvmsg, fd, uintptr(unsafe.Pointer(&msg)), syscall.MSG_CMSG_CLOEXEC)
+		return errno != syscall.EAGAIN
+	}); {
+	case err != nil:
 		return 0, err
-	}
-	if controlSize > 0 {
-		s.keep(s.control[:controlSize])
-	}
-	if n == 0 && len(p) > 0 {
+	case errno != 0:
+		return 0, errno
+	case n == 0 && len(p) > 0:
 		return 0, io.EOF
 	}
-	return n, nil
+	s.keep(s.control[:msg.Controllen])
+	return int(n), nil
 }
 
 // keep holds the newest descriptors for their calls. A call that finds none declines the loan.
@@ -136,21 +141,23 @@ func (s *Socket) lend(fd int) (fileID, bool) {
 	return id, errno == 0
 }
 
-func (s *Socket) Write(p []byte) (int, error) {
+func (s *Socket) Write(p []byte) (sent int, err error) {
 	s.mu.Lock()
 	fds := s.outgoing
 	s.outgoing = nil
 	s.mu.Unlock()
-	var sent int
-	if len(fds) > 0 && len(p) > 0 {
-		// Should this fail, the bytes go alone.
-		_ = s.raw.Write(func(fd uintptr) bool {
-			n, err := syscall.SendmsgN(int(fd), p, syscall.UnixRights(fds...), nil, syscall.MSG_NOSIGNAL)
-			sent = max(n, 0)
+	defer closeAll(fds)
+	// What fails here, as more descriptors than the user may have in flight, is left to the plain write.
+	_ = s.raw.Write(func(fd uintptr) bool {
+		if len(fds) > 0 {
+			sent, err = syscall.SendmsgN(int(fd), p, syscall.UnixRights(fds...), nil, syscall.MSG_NOSIGNAL)
 			return err != syscall.EAGAIN
-		})
-	}
-	closeAll(fds)
+		}
+		if n, _, errno := syscall.RawSyscall(syscall.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p))); errno == 0 {
+			sent = int(n)
+		}
+		return true
+	})
 	if sent == len(p) {
 		return sent, nil
 	}
