@@ -121,7 +121,17 @@ func (d *daemonBench) transfers() error {
 	if err != nil {
 		return err
 	}
+	// The daemon reads a large file by itself, which leaves one hop.
+	short := &hops{ctx: d.ctx, dir: d.dir}
+	defer short.close()
+	direct, err := short.file("tcp")
+	if err != nil {
+		return err
+	}
 	for _, size := range fileSizes(0.8, 0.8) {
+		if size.bytes == largeFile {
+			bare.read = direct.read
+		}
 		if err := d.files(d.ctx, d.sb, "daemon", size, bare, d.peer.file(filepath.Join(d.dir, "daemon-envd"), size.speedup)); err != nil {
 			return err
 		}

@@ -82,7 +82,12 @@ func (l *localBench) egressRows() error {
 	for _, server := range []*httptest.Server{plain, secure, bound} {
 		path := &hops{ctx: l.ctx, dir: l.dir, last: server.Listener.Addr()}
 		defer path.close()
-		if err := errors.Join(path.add("unix"), path.add("tcp")); err != nil {
+		if server == bound {
+			err = path.terminate(server)
+		} else {
+			err = path.add("unix")
+		}
+		if err := errors.Join(err, path.add("tcp")); err != nil {
 			return err
 		}
 		relayed[server.URL] = "--connect-to ::" + path.last.String()
@@ -99,12 +104,16 @@ func (l *localBench) egressRows() error {
 		if !l.wants(dials[i]) {
 			continue
 		}
-		times, err := medians([]job{curl(proxied, way.flags, way.server, 1, connections), curl(direct, "", way.server, 1, connections)}, 10)
+		times, err := medians([]job{
+			curl(proxied, way.flags, way.server, 1, connections), curl(direct, "", way.server, 1, connections),
+			curl(direct, relayed[way.server], way.server, 1, connections),
+		}, 10)
 		if err != nil {
 			return fmt.Errorf("%s: %w", dials[i], err)
 		}
-		ours, base := times[0]/connections, times[1]/connections
+		ours, base, bare := times[0]/connections, times[1]/connections, times[2]/connections
 		fmt.Printf(rowFormat, dials[i], format(ours), "an open network", format(base), "+"+format(ours-base), verdict(ours-base <= mostAdded, "+"+format(mostAdded)))
+		fmt.Printf(rowFormat, dials[i], format(ours), bareHops, format(bare), "they add "+format(bare-base), "")
 	}
 	return nil
 }

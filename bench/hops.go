@@ -5,15 +5,19 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 )
 
 // Bare hops are processes that move a row's bytes along the same path as
@@ -59,6 +63,23 @@ func (h *hops) add(network string) error {
 	line, err := bufio.NewReader(out).ReadString('\n')
 	h.last = &net.UnixAddr{Net: network, Name: strings.TrimSpace(line)} // any network's name and address
 	return err
+}
+
+// terminate adds a hop in this process, where the proxy runs too, that decrypts
+// what it passes and encrypts it again.
+func (h *hops) terminate(server *httptest.Server) error {
+	l, err := tls.Listen("unix", filepath.Join(h.dir, fmt.Sprint("hop", copies.Add(1))), server.TLS)
+	if err != nil {
+		return err
+	}
+	h.last, h.stop = l.Addr(), append(h.stop, l.Close)
+	trust := server.Client().Transport.(*http.Transport).TLSClientConfig
+	go func() {
+		for near, err := l.Accept(); err == nil; near, err = l.Accept() {
+			go relay(near, func() (net.Conn, error) { return tls.Dial("tcp", server.Listener.Addr().String(), trust) })
+		}
+	}()
+	return nil
 }
 
 // file starts a file server and a relay for each further network, and calls the last.
@@ -114,7 +135,7 @@ func serveHop(args []string) error {
 			go func() {
 				defer conn.Close()
 				if len(args) > 2 {
-					relay(conn, args[2], args[3])
+					relay(conn, func() (net.Conn, error) { return net.Dial(args[2], args[3]) })
 				} else if err := serveFile(conn); !errors.Is(err, io.EOF) {
 					fmt.Fprintln(os.Stderr, "hop:", err)
 				}
@@ -124,15 +145,20 @@ func serveHop(args []string) error {
 	return errors.Join(discard(os.Stdin), l.Close())
 }
 
-func relay(near net.Conn, network, address string) {
-	far, err := net.Dial(network, address)
+// relayBuffers spare a short connection the cost of clearing one.
+var relayBuffers = sync.Pool{New: func() any { return new([256 << 10]byte) }}
+
+func relay(near net.Conn, dial func() (net.Conn, error)) {
+	far, err := dial()
 	if err != nil {
 		return
 	}
 	pass := func(to, from net.Conn) {
 		defer to.Close()
+		buf := relayBuffers.Get().(*[256 << 10]byte)
+		defer relayBuffers.Put(buf)
 		// Not by splice: sandseam has to see the bytes.
-		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, len(copyBuffer)))
+		_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buf[:])
 	}
 	go pass(far, near)
 	pass(near, far)

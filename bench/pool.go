@@ -115,11 +115,10 @@ func (b *bench) claimServed(ctx context.Context, name, backend string, rounds in
 				time.Sleep(100 * time.Millisecond)
 			}
 		}
-		if err := d.sb.Close(); err != nil {
-			return err
-		}
 		ours := whenFull(full, create(ctx, d.provider, sandbox.Spec{}))
-		return b.measure(row{name, rounds, ours, []baseline{{"Create", create(ctx, n.provider, n.spec), claimSpeedup}}})
+		// What would be left if a claim cost nothing.
+		command := whenFull(full, timed(func() error { return run(ctx, d.sb, sandbox.Cmd{Args: []string{"true"}}) }))
+		return b.measure(row{name, rounds, ours, []baseline{{"Create", create(ctx, n.provider, n.spec), claimSpeedup}, {"the command alone", command, 0}}})
 	}, "--backend", url, "--image", n.spec.Image, "--pool", "1")
 }
 

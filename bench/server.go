@@ -75,9 +75,17 @@ func (b *bench) server(ctx context.Context, s server) error {
 		row{name("true"), 100, command, own(timed(n.exec), s.commands)},
 		row{name("create, first command"), 10, create(ctx, n.provider, n.spec), own(n.create, 1/1.25)},
 	)
+	path := &hops{ctx: ctx, dir: b.dir}
+	defer path.close()
+	bare, hopsErr := path.file("unix")
+	err = errors.Join(err, hopsErr)
 	for _, size := range fileSizes(s.smallFile, 1) {
+		others := []fileBaseline{{"its own API", n.write, n.read, size.speedup}}
+		if s.name == "podman" && size.bytes == largeFile { // which unpacks in place, with no second copy
+			others = append(others, bare)
+		}
 		if err == nil {
-			err = b.files(ctx, sb, s.name, size, fileBaseline{"its own API", n.write, n.read, size.speedup})
+			err = b.files(ctx, sb, s.name, size, others...)
 		}
 	}
 	return err
