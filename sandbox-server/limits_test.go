@@ -68,6 +68,30 @@ func TestWireSessionsCountAsRequests(t *testing.T) {
 	r.bob.do("GET /healthz", "").is(200)
 }
 
+func TestResultsOnTheWireHaveAQuota(t *testing.T) {
+	r := rigWithBox(t, Options{})
+	r.bob.create(`{"name": "box"}`)
+	ctx, dir, results := t.Context(), driver.Path{Name: "."}, &r.server.tenants["alice"].results
+	w := r.connect(wire.Hello{Token: "1"})
+	look := func() []error {
+		_, list := w.ReadDir(ctx, dir)
+		_, glob := w.Glob(ctx, driver.GlobRequest{})
+		_, grep := w.Grep(ctx, driver.GrepRequest{})
+		_, processes := w.Processes(ctx)
+		return []error{list, glob, grep, processes}
+	}
+	release := must(results.hold(maxResults))
+	for i, err := range look() {
+		require.ErrorIs(t, err, driver.ErrNoCapacity, i)
+	}
+	must(r.bob.connect(wire.Hello{Token: "1"}).ReadDir(ctx, dir))
+	release()
+	for i, err := range look() {
+		require.NotErrorIs(t, err, driver.ErrNoCapacity, i)
+	}
+	eventually(t, func() bool { return results.used.Load() == 0 })
+}
+
 func TestStreamsOnTheWireHaveAQuota(t *testing.T) {
 	r := rigWithBox(t, Options{Limits: Limits{Streams: 1}})
 	r.bob.create(`{"name": "box"}`)

@@ -110,3 +110,7 @@ func (q *quota) take(n int64) error {
 }
 
 func (q *quota) give(n int64) { q.used.Add(-n) }
+
+func (q *quota) hold(n int) (release func(), err error) {
+	return func() { q.give(int64(n)) }, q.take(int64(n))
+}

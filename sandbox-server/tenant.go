@@ -17,6 +17,8 @@ const (
 	// heldBodies is how many of the largest bodies a tenant can have in memory at once.
 	heldBodies = 16
 	maxClones  = 16
+	// maxResults is four of the largest that the wire carries.
+	maxResults = 512 << 20
 )
 
 type tenant struct {
@@ -25,7 +27,7 @@ type tenant struct {
 	keys   keyring
 	shared sharedKeys
 
-	sandboxes, commands, requests, streams, greetings, memory, clones quota
+	sandboxes, commands, requests, streams, greetings, memory, results, clones quota
 
 	mu    sync.Mutex
 	boxes map[string]*box // those that hold a sandbox, or that someone is at
@@ -41,6 +43,7 @@ func newTenant(s *Server, config Tenant) *tenant {
 		streams:   quota{what: "file transfers and other streams on the wire", most: int64(l.Streams)},
 		greetings: quota{what: "wire connections that have yet to greet", most: int64(l.Requests)},
 		memory:    quota{what: "bytes in JSON bodies under way", most: max(l.Body, heldBodies*l.Body)},
+		results:   quota{what: "bytes of listings and search results that it has yet to read", most: maxResults},
 		clones:    quota{what: "git seeds under way", most: maxClones},
 	}
 }

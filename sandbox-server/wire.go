@@ -91,7 +91,7 @@ func (t *tenant) admit(in *instance, hello wire.Hello) (wire.Service, error) {
 		in.unowned.Stop()
 	}
 	s.metrics.sessions.Inc()
-	return wire.Service{Guest: metered{sb, &t.streams}, Info: sb.Info(), Done: func() {
+	return wire.Service{Guest: metered{sb, &t.streams}, Info: sb.Info(), Hold: t.results.hold, Done: func() {
 		sb.Close()
 		t.requests.give(1)
 		s.metrics.sessions.Dec()

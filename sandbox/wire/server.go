@@ -37,6 +37,9 @@ type Service struct {
 	// Busy, if set, is called with 1 as each call starts and with -1 as it ends.
 	// Listening and accepting do not count.
 	Busy func(delta int)
+	// Hold, if set, is told the size of each listing or search result that is to
+	// wait for the client. Its error goes to the client instead.
+	Hold func(size int) (release func(), err error)
 	// Done, if set, is called once the session and all its calls have ended.
 	Done func()
 }

@@ -17,7 +17,11 @@ type served struct {
 }
 
 // answer decodes a call's arguments, runs fn, and sends what it returns.
-func answer[A, R any](c served, fn func(context.Context, A) (R, error)) {
+func answer[A, R any](c served, fn func(context.Context, A) (R, error)) { answerWithin(c, nil, fn) }
+
+// answerWithin is answer for an operation that only looks, so that its result
+// can be dropped if there is no room to hold it.
+func answerWithin[A, R any](c served, hold func(size int) (func(), error), fn func(context.Context, A) (R, error)) {
 	var args A
 	var result R
 	err := codec.Decode(c.args, &args)
@@ -25,11 +29,20 @@ func answer[A, R any](c served, fn func(context.Context, A) (R, error)) {
 		result, err = fn(c.Context(), args)
 	}
 	failure := NewError(err)
-	// Any other failure means that the client is gone.
-	if err := c.sendValue(kindResult, &failure, &result); errors.Is(err, errTooLarge) {
-		failure = NewError(err)
-		_ = c.sendValue(kindResult, &failure, new(R))
+	encoded := encode(&failure, &result)
+	result, err = *new(R), nil // only the encoding waits for the client
+	if len(encoded) > maxValue {
+		err = errTooLarge
+	} else if hold != nil {
+		var release func()
+		if release, err = hold(len(encoded)); err == nil {
+			defer release()
+		}
 	}
+	if failure = NewError(err); err != nil {
+		encoded = encode(&failure, &result)
+	}
+	_ = c.sendEncoded(kindResult, encoded) // a failure means that the client is gone
 }
 
 // perform is answer for an operation with no value.
@@ -69,7 +82,7 @@ func (s *session) serve(st stream, link uint64) {
 	case opDetach:
 		answer(c, g.Detach)
 	case opProcesses:
-		answer(c, func(ctx context.Context, _ none) ([]driver.ProcessInfo, error) { return g.Processes(ctx) })
+		answerWithin(c, s.Hold, func(ctx context.Context, _ none) ([]driver.ProcessInfo, error) { return g.Processes(ctx) })
 	case opAttach:
 		answer(c, func(ctx context.Context, req driver.AttachRequest) (driver.ProcessInfo, error) {
 			return g.Attach(ctx, req, emit[driver.Chunk](c))
@@ -93,7 +106,7 @@ func (s *session) serve(st stream, link uint64) {
 	case opStat:
 		answer(c, g.Stat)
 	case opReadDir:
-		answer(c, g.ReadDir)
+		answerWithin(c, s.Hold, g.ReadDir)
 	case opChange:
 		perform(c, g.Change)
 	case opReadTree:
@@ -105,9 +118,9 @@ func (s *session) serve(st stream, link uint64) {
 			return g.WriteTree(ctx, req, receiveTree(c.Recv))
 		})
 	case opGlob:
-		answer(c, g.Glob)
+		answerWithin(c, s.Hold, g.Glob)
 	case opGrep:
-		answer(c, g.Grep)
+		answerWithin(c, s.Hold, g.Grep)
 	case opWatch:
 		perform(c, func(ctx context.Context, req driver.WatchRequest) error {
 			return g.Watch(ctx, req, emit[driver.Event](c))

@@ -146,6 +146,37 @@ func TestAGuestThatIgnoresUsHangsNoCall(t *testing.T) {
 	})
 }
 
+type lister struct{ driver.Unsupported }
+
+func (lister) ReadDir(context.Context, driver.Path) ([]driver.FileInfo, error) {
+	return []driver.FileInfo{{Name: strings.Repeat("x", 5<<20)}}, nil
+}
+
+func TestAResultIsHeldUntilItIsRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var held atomic.Int64
+		n, _ := newNetwork(t, nil)
+		n.server.Admit = func(Hello) (Service, error) {
+			return Service{Guest: lister{}, Hold: func(size int) (func(), error) {
+				held.Add(int64(size))
+				return func() { held.Add(-int64(size)) }, nil
+			}}, nil
+		}
+		conn, _ := n.dial(t.Context())
+		c, err := Connect(t.Context(), conn, Hello{Token: "reader"}, nil)
+		require.NoError(t, err)
+		defer c.Close()
+		r, err := c.start(t.Context(), opReadDir, &driver.Path{}, new([]driver.FileInfo))
+		require.NoError(t, err)
+		r.Uncork()
+		synctest.Wait()
+		assert.Greater(t, held.Load(), int64(5<<20))
+		require.NoError(t, r.finish(nil))
+		synctest.Wait()
+		assert.Zero(t, held.Load())
+	})
+}
+
 func TestErrorsSurvive(t *testing.T) {
 	for _, class := range classes {
 		got := NewError(fmt.Errorf("\x1b[2Jcause: %w", class)).Err()
