@@ -94,9 +94,10 @@ func together(callers, each int, one job) job {
 func (l *localBench) commands() error {
 	ours := timed(func() error { return run(l.ctx, l.sb, sandbox.Cmd{Script: "true"}) })
 	plain, peer := l.program("bash", "-c", "true"), l.peer.job(func() error { return l.peer.bash("true", 0) })
+	const script = "echo up; sleep 0.01"
 	first := func() (time.Duration, error) {
 		w := &firstWrite{start: time.Now()}
-		err := run(l.ctx, l.sb, sandbox.Cmd{Script: "echo up; sleep 0.01", Stdout: w})
+		err := run(l.ctx, l.sb, sandbox.Cmd{Script: script, Stdout: w})
 		return w.after, err
 	}
 	if err := l.measure(
@@ -105,9 +106,14 @@ func (l *localBench) commands() error {
 	); err != nil || !l.wants("local/first output") {
 		return err
 	}
-	times, err := medians([]job{first}, 100)
+	plainFirst := func() (time.Duration, error) {
+		w := &firstWrite{start: time.Now()}
+		err := l.host(w, "bash", "-c", script)
+		return w.after, err
+	}
+	times, err := medians([]job{first, plainFirst}, 100)
 	if err == nil {
-		fmt.Printf(rowFormat, "local/first output", format(times[0]), "", "", "", verdict(times[0] <= 3*time.Millisecond, "3 ms"))
+		fmt.Printf(rowFormat, "local/first output", format(times[0]), "os/exec", format(times[1]), "", verdict(times[0] <= 3*time.Millisecond, "3 ms"))
 	}
 	return err
 }
