@@ -7,7 +7,6 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
-	"sort"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -53,24 +52,34 @@ func (x index) append(h Hash, at place) index {
 	return x
 }
 
+// find goes by how far off a row's hash is. Hashes spread evenly, so that touches far
+// fewer rows than halving would. It turns to halving if they do not.
 func (x index) find(h Hash) (at place, found bool) {
-	compare := func(i int) int { return bytes.Compare(h[:], x[i*rowSize:][:len(h)]) }
-	// Hashes spread evenly, so two guesses nearly always leave only a few rows, which are neighbours in memory.
-	const near = 16
-	low, high, rows := 0, x.len(), int64(x.len())
-	if rows > 4*near {
-		want := int64(order.Uint32(h[:]))
-		guess := want * rows >> 32
-		guess += (want - int64(order.Uint32(x[guess*int64(rowSize):]))) * rows >> 32
-		if i := int(min(max(guess, near), rows-near-1)); compare(i-near) >= 0 && compare(i+near) < 0 {
-			low, high = i-near, i+near
+	const guesses = 8
+	rows, want := int64(x.len()), int64(order.Uint32(h[:]))
+	i := want * rows >> 32
+	for low, high, step := int64(0), rows, 0; low < high; step++ {
+		if i = min(max(i, low), high-1); step >= guesses {
+			i = (low + high) / 2
 		}
+		row := x[i*int64(rowSize):]
+		off := want - int64(order.Uint32(row))
+		side := off
+		if side == 0 {
+			side = int64(bytes.Compare(h[:], row[:len(h)]))
+		}
+		switch {
+		case side < 0:
+			high = i
+		case side > 0:
+			low = i + 1
+		default:
+			_, at = x.row(int(i))
+			return at, true
+		}
+		i += off * rows >> 32
 	}
-	i, found := sort.Find(high-low, func(i int) int { return compare(low + i) })
-	if found {
-		_, at = x.row(low + i)
-	}
-	return at, found
+	return at, false
 }
 
 func readIndex(path string) (index, error) {

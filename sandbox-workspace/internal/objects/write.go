@@ -19,6 +19,8 @@ const (
 	// Small files share a block, which compresses better and faster than each alone.
 	fullBlock = 256 << 10
 	fullPack  = 256 << 20
+	// maxPacking is how many blocks are compressed at once, which keeps up with hashing.
+	maxPacking = 3
 )
 
 var encoders = sync.Pool{New: func() any {
@@ -28,14 +30,20 @@ var encoders = sync.Pool{New: func() any {
 	return e
 }}
 
-// A writer is a pack being written.
+// A writer is a pack being written. Its blocks are compressed in the background, and written in order.
 type writer struct {
-	file    *os.File
-	size    uint32
+	file *os.File
+	size uint32
+	// pending has all that was added. An object gets its block's place when that is written.
 	pending map[Hash]place
-	// open has the objects of the block being filled, whose content is plain.
-	open          []Hash
+	filling newBlock
+	packing []*newBlock
+}
+
+type newBlock struct {
+	objects       []Hash
 	plain, packed []byte
+	done          chan struct{}
 }
 
 func (s *Set) add(h Hash, data []byte) (err error) {
@@ -45,10 +53,11 @@ func (s *Set) add(h Hash, data []byte) (err error) {
 		}
 		s.pending = map[Hash]place{}
 	}
-	s.pending[h] = place{block: s.size, offset: uint32(len(s.plain)), size: uint32(len(data))}
-	s.open, s.plain = append(s.open, h), append(s.plain, data...)
-	if len(s.plain) >= fullBlock {
-		err = s.endBlock()
+	b := &s.filling
+	s.pending[h] = place{offset: uint32(len(b.plain)), size: uint32(len(data))}
+	b.objects, b.plain = append(b.objects, h), append(b.plain, data...)
+	if len(b.plain) >= fullBlock {
+		err = s.endBlock(maxPacking)
 	}
 	if err == nil && s.size >= fullPack {
 		err = s.Commit()
@@ -56,24 +65,37 @@ func (s *Set) add(h Hash, data []byte) (err error) {
 	return err
 }
 
-func (w *writer) endBlock() error {
-	if len(w.open) == 0 {
-		return nil
+// endBlock starts on the block being filled, and writes the oldest until at most keep are left.
+func (w *writer) endBlock(keep int) error {
+	if b := w.filling; len(b.objects) > 0 {
+		b.done = make(chan struct{})
+		w.packing, w.filling = append(w.packing, &b), newBlock{}
+		go b.compress()
 	}
+	for len(w.packing) > keep {
+		b := w.packing[0]
+		w.packing = slices.Delete(w.packing, 0, 1)
+		<-b.done
+		if _, err := w.file.Write(b.packed); err != nil {
+			w.abandon()
+			return err
+		}
+		for _, h := range b.objects {
+			at := w.pending[h]
+			at.block, at.blockSize = w.size, uint32(len(b.packed))
+			w.pending[h] = at
+		}
+		w.size += uint32(len(b.packed))
+		w.filling = newBlock{objects: b.objects[:0], plain: b.plain[:0], packed: b.packed[:0]}
+	}
+	return nil
+}
+
+func (b *newBlock) compress() {
+	defer close(b.done)
 	encoder := encoders.Get().(*zstd.Encoder)
-	w.packed = encoder.EncodeAll(w.plain, w.packed[:0])
-	encoders.Put(encoder)
-	for _, h := range w.open {
-		at := w.pending[h]
-		at.blockSize = uint32(len(w.packed))
-		w.pending[h] = at
-	}
-	w.open, w.plain, w.size = w.open[:0], w.plain[:0], w.size+uint32(len(w.packed))
-	_, err := w.file.Write(w.packed)
-	if err != nil {
-		w.abandon()
-	}
-	return err
+	defer encoders.Put(encoder)
+	b.packed = encoder.EncodeAll(b.plain, b.packed)
 }
 
 // Commit makes what was put durable. After an error from it or from Put, all
@@ -83,7 +105,7 @@ func (s *Set) Commit() error {
 		return nil
 	}
 	defer s.abandon()
-	if err := s.endBlock(); err != nil {
+	if err := s.endBlock(0); err != nil {
 		return err
 	}
 	p := &pack{path: filepath.Join(s.dir.Path, rand.Text()+packSuffix), index: make(index, 0, len(s.pending)*rowSize+trailerSize)}
@@ -99,6 +121,9 @@ func (s *Set) Commit() error {
 }
 
 func (w *writer) abandon() {
+	for _, b := range w.packing {
+		<-b.done
+	}
 	if w.file != nil {
 		w.file.Close()
 		os.Remove(w.file.Name())
