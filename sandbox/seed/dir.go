@@ -43,7 +43,7 @@ func Dir(ctx context.Context, sb *sandbox.Sandbox, dir string, opts DirOptions) 
 }
 
 func hostDir(ctx context.Context, dir string, how walk) tree.Source {
-	return func(visit tree.Visitor) error {
+	return tree.Gather(func(visit tree.Visitor) error {
 		root, err := os.OpenRoot(dir)
 		if err != nil {
 			return err
@@ -69,7 +69,7 @@ func hostDir(ctx context.Context, dir string, how walk) tree.Source {
 			return err
 		})
 		return cmp.Or(w.err, err)
-	}
+	})
 }
 
 // A walk follows [tree.Dir] through the repositories that it meets.

@@ -17,6 +17,7 @@ const changed = "changed while it was being read: try again when nothing writes 
 func Dir(root *os.Root, keep func(name string, isDir bool) bool) Source {
 	return func(visit Visitor) error {
 		w := walker{keep: keep, visit: visit, linked: map[fileID]string{}}
+		defer w.old.release()
 		return w.dir(root, "")
 	}
 }
@@ -28,6 +29,7 @@ type walker struct {
 	visit  Visitor
 	linked map[fileID]string // the first name of each file that has several
 	body   sized
+	old    oldFile
 }
 
 func (w *walker) dir(dir *os.Root, name string) error {
@@ -80,6 +82,10 @@ func (w *walker) subdir(dir *os.Root, base string, e Entry) error {
 }
 
 func (w *walker) file(dir *os.Root, listed fs.FileInfo, e Entry) error {
+	if w.old.openUnchanged(dir, listed) {
+		defer w.old.Close()
+		return w.content(&w.old, listed, e)
+	}
 	// The name may be a FIFO's or a symlink's by now.
 	f, err := dir.OpenFile(listed.Name(), os.O_RDONLY|nonblock, 0)
 	if err != nil {
@@ -93,6 +99,10 @@ func (w *walker) file(dir *os.Root, listed fs.FileInfo, e Entry) error {
 	if !info.Mode().IsRegular() || !os.SameFile(info, listed) && !isAt(dir, listed.Name(), info) {
 		return invalid("%q %s", e.Name, changed)
 	}
+	return w.content(f, info, e)
+}
+
+func (w *walker) content(f io.Reader, info fs.FileInfo, e Entry) error {
 	e.Mode, e.ModTime = info.Mode(), info.ModTime()
 	if id, links := identify(info); links > 1 {
 		if e.Link = w.linked[id]; e.Link != "" {

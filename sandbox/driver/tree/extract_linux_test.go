@@ -257,6 +257,18 @@ func TestDirNoticesChanges(t *testing.T) {
 	}
 }
 
+func TestDirTakesAFileAsItIsWhenOpened(t *testing.T) {
+	root := newRoot(t, file("a", ""), file("b", "listed"), file("c", "removed"))
+	items, err := collect(Dir(root, func(name string, _ bool) bool {
+		if name == "a" {
+			require.NoError(t, errors.Join(root.WriteFile("b", []byte("written since"), 0), root.Chtimes("b", when, when), root.Remove("c")))
+		}
+		return true
+	}))
+	require.NoError(t, err)
+	assert.Equal(t, []item{file("a", ""), file("b", "written since")}, items)
+}
+
 // trees makes a tree in the order and form that Dir gives.
 func trees(t *rapid.T) []item {
 	names := rapid.OneOf(

@@ -11,7 +11,10 @@ import (
 
 // A newFile is one file after another that a stage writes. A small file takes
 // four system calls here, where package os needs nearly twice as many.
-type newFile struct {
+type newFile struct{ rawFile }
+
+// A rawFile is a descriptor, and the directory in which it was opened.
+type rawFile struct {
 	fd int
 	// dir is root as a descriptor.
 	root *os.Root
@@ -26,8 +29,12 @@ func again(call func() error) error {
 	}
 }
 
-// create is as safe as root's own, since base is one checked element.
-func (f *newFile) create(root *os.Root, base string, perm fs.FileMode) (err error) {
+func (f *newFile) create(root *os.Root, base string, perm fs.FileMode) error {
+	return f.open(root, base, syscall.O_WRONLY|syscall.O_CREAT|syscall.O_EXCL, perm)
+}
+
+// open is as safe as root's own if base is one checked element, and flags follow no symlink.
+func (f *rawFile) open(root *os.Root, base string, flags int, perm fs.FileMode) (err error) {
 	if f.root != root {
 		f.release()
 		if f.dir, err = root.Open("."); err != nil {
@@ -36,7 +43,7 @@ func (f *newFile) create(root *os.Root, base string, perm fs.FileMode) (err erro
 		f.root = root
 	}
 	return again(func() (err error) {
-		f.fd, err = syscall.Openat(int(f.dir.Fd()), base, syscall.O_WRONLY|syscall.O_CREAT|syscall.O_EXCL|syscall.O_CLOEXEC, uint32(perm))
+		f.fd, err = syscall.Openat(int(f.dir.Fd()), base, flags|syscall.O_CLOEXEC, uint32(perm))
 		return err
 	})
 }
@@ -76,7 +83,7 @@ func (f *newFile) finish(modTime time.Time) (err error) {
 	return cmp.Or(err, syscall.Close(f.fd))
 }
 
-func (f *newFile) release() {
+func (f *rawFile) release() {
 	f.dir.Close()
 	f.root, f.dir = nil, nil
 }
