@@ -3,11 +3,14 @@
 package checkpoint_test
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -17,6 +20,7 @@ import (
 
 	"github.com/sandseam/sandseam/sandbox"
 	"github.com/sandseam/sandseam/sandbox-workspace/checkpoint"
+	"github.com/sandseam/sandseam/sandbox/driver/tree"
 	"github.com/sandseam/sandseam/test/internal/need"
 )
 
@@ -182,4 +186,32 @@ func TestWatchEventsCarryDiffs(t *testing.T) {
 		_, diffs[e.Path], _ = strings.Cut(e.Diff, "@@\n")
 	}
 	assert.Equal(t, map[string]string{"f": " old\n+new\n", "gone": "-old\n", "link": "", "a.key": ""}, diffs)
+}
+
+func TestACheckpointNeedsNoNewThread(t *testing.T) {
+	r := newRig(t)
+	sb, err := r.p.Create(ctx, sandbox.Spec{Limits: sandbox.Limits{Processes: 20}})
+	if errors.Is(err, errors.ErrUnsupported) {
+		t.Skipf("this test needs a limit on processes: %v", err)
+	}
+	require.NoError(t, err)
+	const files = 3000
+	sh(t, sb, fmt.Sprintf("seq %d | xargs touch", files))
+	// Each shell that cannot fork keeps trying, and so takes any place that comes free.
+	_, err = sb.Start(ctx, sandbox.Cmd{Script: "exec 2>/tmp/full; for i in {1..100}; do sleep 600 & done"})
+	require.NoError(t, err)
+	require.Eventually(t, func() bool {
+		complaint, _ := sb.ReadFile(ctx, "/tmp/full")
+		return len(complaint) > 0
+	}, time.Minute, 10*time.Millisecond)
+	var all sync.WaitGroup
+	for range 8 {
+		all.Go(func() {
+			for range 5 {
+				assert.NoError(t, sb.Scan(ctx, ".", nil, func(tree.Entry, io.Reader) error { return nil }))
+			}
+		})
+	}
+	all.Wait()
+	assert.Equal(t, files, r.take(sb).Files)
 }
