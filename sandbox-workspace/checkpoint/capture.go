@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sandseam/sandseam/sandbox"
 	workspace "github.com/sandseam/sandseam/sandbox-workspace"
@@ -99,6 +100,10 @@ func (c *capture) run(ctx context.Context) (r *record, err error) {
 	if err := c.read(ctx); err != nil {
 		return nil, err
 	}
+	// The cache may name objects that never get committed: list looks for each.
+	var saving sync.WaitGroup
+	defer saving.Wait()
+	saving.Go(func() { c.saveStamps(instance(info), c.items) })
 	var top node
 	if _, err := c.build(r, &top, "", c.items); err != nil {
 		return nil, err
@@ -106,7 +111,6 @@ func (c *capture) run(ctx context.Context) (r *record, err error) {
 	if err := c.set.Commit(); err != nil {
 		return nil, err
 	}
-	c.saveStamps(r.Instance, c.items)
 	r.Root = top.Hash
 	return r, nil
 }

@@ -93,6 +93,8 @@ type lister struct {
 
 	// queue has the batches that are yet to be visited, of which the last is being filled.
 	queue []*batch
+	// spare has the memory of visited batches.
+	spare [][]listed
 }
 
 // These bound the memory and the descriptors of what a lister has not visited yet.
@@ -131,7 +133,7 @@ func (l *lister) run(top int) error {
 		return err
 	}
 	for len(l.queue) > 0 {
-		if _, err := l.visitFirst(); err != nil {
+		if err := l.visitFirst(); err != nil {
 			return err
 		}
 	}
@@ -222,11 +224,12 @@ func (l *lister) add(e *listed) error {
 	next := &batch{}
 	l.queue = append(l.queue, next)
 	for len(l.queue) > batchesAhead || l.queue[0].isDone() {
-		spent, err := l.visitFirst()
-		if err != nil {
+		if err := l.visitFirst(); err != nil {
 			return err
 		}
-		next.entries = spent[:0]
+	}
+	if last := len(l.spare) - 1; last >= 0 {
+		next.entries, l.spare = l.spare[last], l.spare[:last]
 	}
 	return nil
 }
@@ -262,14 +265,14 @@ func (l *lister) finish(b *batch) {
 	}
 }
 
-// visitFirst takes the first batch off the queue, and returns its entries for reuse.
-func (l *lister) visitFirst() ([]listed, error) {
+// visitFirst takes the first batch off the queue.
+func (l *lister) visitFirst() error {
 	b := l.queue[0]
 	b.wait()
 	l.finish(b)
 	b.release()
-	l.queue = slices.Delete(l.queue, 0, 1)
-	return b.entries, l.turns.outside(func() error {
+	l.queue, l.spare = slices.Delete(l.queue, 0, 1), append(l.spare, b.entries[:0])
+	return l.turns.outside(func() error {
 		for i := range b.entries {
 			e := &b.entries[i]
 			switch {
