@@ -1,8 +1,10 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox"
+	"github.com/sandseam/sandseam/sandbox/driver/tree"
 	"github.com/sandseam/sandseam/sandbox/seed"
 )
 
@@ -64,10 +67,50 @@ func (l *localBench) trees() error {
 		copies++
 		return l.host(nil, "/bin/cp", "-a", deep, fmt.Sprint(deep, copies))
 	})
+	floor, err := creating(deep)
+	if err != nil {
+		return err
+	}
 	return l.measure(
 		row{list, 20, listing, []baseline{{"os", plain, 0}, {"envd", l.peer.job(func() error { return l.peer.list(flat + "/d0") }), 4}}},
-		row{copying, 7, seeding, []baseline{{"cp -a", cp, 1}}},
+		row{copying, 7, seeding, []baseline{{"cp -a", cp, 1}, {"only creating them", floor, 0}}},
 	)
+}
+
+// creating makes a job that writes a new copy of dir from memory, with nothing
+// to read or send. That is the floor for a seed and for cp alike.
+func creating(dir string) (job, error) {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	var entries []tree.Entry
+	var contents [][]byte
+	if err := tree.Dir(root, nil)(func(e tree.Entry, content io.Reader) error {
+		data, err := io.ReadAll(content)
+		entries, contents = append(entries, e), append(contents, data)
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return timed(func() error {
+		name, err := os.MkdirTemp(filepath.Dir(dir), "created")
+		if err != nil {
+			return err
+		}
+		root, err := os.OpenRoot(name)
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		return tree.Extract(root, func(visit tree.Visitor) (err error) {
+			for i := 0; i < len(entries) && err == nil; i++ {
+				err = visit(entries[i], bytes.NewReader(contents[i]))
+			}
+			return err
+		}, tree.RequireEmpty)
+	}), nil
 }
 
 // search runs over the Go source tree, mounted into a sandbox.
