@@ -202,6 +202,7 @@ func (s stream) sendBody(r io.Reader) error {
 
 // sendTree sends each entry as a value, and a body after one that has content.
 func (s stream) sendTree(src tree.Source) error {
+	s.Bulk()
 	err := src(func(e tree.Entry, content io.Reader) error {
 		if err := s.sendValue(kindValue, &e); err != nil || e.Size == 0 {
 			return err

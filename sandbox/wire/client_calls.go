@@ -214,7 +214,6 @@ func (c *Client) WriteTree(ctx context.Context, req driver.TreeRequest, src tree
 	if err != nil {
 		return err
 	}
-	r.Uncork()
 	if err := r.sendTree(src); err != nil {
 		r.abort(err) // a no-op if it was the stream that failed
 	}

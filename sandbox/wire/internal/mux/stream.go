@@ -29,6 +29,7 @@ type Stream struct {
 	owed    int     // consumed, and not yet credited to the peer
 
 	corked    bool
+	bulk      bool
 	cancelled bool
 	ctx       context.Context
 	stop      context.CancelFunc
@@ -162,6 +163,14 @@ func (st *Stream) Cork() {
 func (st *Stream) Uncork() {
 	st.s.mu.Lock()
 	defer st.s.mu.Unlock()
+	st.push()
+}
+
+// Bulk says that many messages follow. They are left to the link's writer, which gathers them.
+func (st *Stream) Bulk() {
+	st.s.mu.Lock()
+	defer st.s.mu.Unlock()
+	st.bulk = true
 	st.push()
 }
 

@@ -30,7 +30,7 @@ func (st *Stream) push() {
 	if st.corked = false; l == nil || s.out.end == s.out.taken || l.writing {
 		return
 	}
-	if s.takesAtOnce(l) && st.sendBy.IsZero() {
+	if !st.bulk && st.sendBy.IsZero() && s.takesAtOnce(l) {
 		l.sender = st
 		s.flush(l)
 		l.sender = nil
