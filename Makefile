@@ -113,12 +113,15 @@ bench: build sandboxd
 # the JSON v2 engine would add 500 kB and take it past its size limit.
 GUEST_ENV := GOTOOLCHAIN=$(GUEST_GO) GOWORK=off GOFLAGS= GOEXPERIMENT=nojsonv2 GOFIPS140=off CGO_ENABLED=0
 GUEST_ARCHS := amd64 arm64
+# Nearly all of the program counts as resident, so what is on no hot path is built without inlining.
+GUEST_COLD := $(addprefix ./internal/,account confine container keeper serve watch) archive/tar encoding/json flag fmt net os/... regexp/syntax time
 
 # guest-dev leaves the programs in .scratch/guest, for SANDSEAM_GUEST_DIR.
 guest-dev:
 	@set -e; for arch in $(GUEST_ARCHS); do \
 		$(GUEST_ENV) GOOS=linux GOARCH=$$arch GOAMD64=v1 GOARM64=v8.0 go -C sandbox-guest build \
-			-trimpath -buildvcs=false -ldflags '-s -w -buildid=' -o ../.scratch/guest/guest-linux-$$arch .; \
+			-trimpath -buildvcs=false $(GUEST_COLD:%=-gcflags %=-l) -ldflags '-s -w -buildid= -funcalign=16' \
+			-o ../.scratch/guest/guest-linux-$$arch .; \
 	done
 
 PACK = $(GUEST_ENV) go -C sandbox-guest run ./cmd/pack

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -151,7 +152,7 @@ func (s *Socket) Write(p []byte) (sent int, err error) {
 	_ = s.raw.Write(func(fd uintptr) bool {
 		if len(fds) > 0 {
 			sent, err = syscall.SendmsgN(int(fd), p, syscall.UnixRights(fds...), nil, syscall.MSG_NOSIGNAL)
-			return err != syscall.EAGAIN
+			return !errors.Is(err, syscall.EAGAIN)
 		}
 		if n, _, errno := syscall.RawSyscall(syscall.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p))); errno == 0 {
 			sent = int(n)
