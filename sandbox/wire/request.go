@@ -148,7 +148,12 @@ func (r *request) upload(body io.Reader, wait bool) {
 			r.abort(err) // a no-op if it was the stream that failed
 		}
 	}
-	switch body.(type) {
+	switch b := body.(type) {
+	case *fileBody: // a daemon's
+		if b.whole {
+			send()
+			return
+		}
 	case *bytes.Reader, *strings.Reader:
 		// It cannot block, so it goes out with the request, and is not read after the call.
 		if wait || body.(interface{ Len() int }).Len() <= 64<<10 {

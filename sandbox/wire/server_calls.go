@@ -102,7 +102,11 @@ func (s *session) serve(st stream, link uint64) {
 			return g.ReadFile(ctx, req, lender{newFileWriter(st), s.socket})
 		})
 	case opWriteFile:
-		perform(c, func(ctx context.Context, req driver.WriteRequest) error { return g.WriteFile(ctx, req, c.body()) })
+		body := &fileBody{reader: c.body(), whole: st.Holds(kindEnd)}
+		perform(c, func(ctx context.Context, req driver.WriteRequest) error { return g.WriteFile(ctx, req, body) })
+		if body.after != nil {
+			body.after()
+		}
 	case opStat:
 		answer(c, g.Stat)
 	case opReadDir:
@@ -195,3 +199,13 @@ func newFileWriter(st stream) fileWriter {
 }
 
 func (w fileWriter) Expect(size int64) error { return w.stream.sendValue(kindValue, &size) }
+
+// A fileBody lets a write leave its clean-up until the client has the reply.
+type fileBody struct {
+	*reader
+	// whole says that all of it came with the request, so that no Read blocks.
+	whole bool
+	after func()
+}
+
+func (b *fileBody) AfterReply(fn func()) { b.after = fn }

@@ -23,7 +23,7 @@ import (
 const maxLinks = 40
 
 // WriteFile implements [driver.Files].
-func (f *Files) WriteFile(ctx context.Context, req driver.WriteRequest, src io.Reader) error {
+func (f *Files) WriteFile(_ context.Context, req driver.WriteRequest, src io.Reader) error {
 	return f.at(req.Path, func(name string) error {
 		name, existing, err := follow(name)
 		if err != nil {
@@ -41,7 +41,7 @@ func (f *Files) WriteFile(ctx context.Context, req driver.WriteRequest, src io.R
 			if req.InPlace {
 				return f.writeInPlace(name, existing == nil, mode, req.Offset, src)
 			}
-			return f.replace(ctx, name, existing, mode, req.Attributes, src)
+			return f.replace(name, existing, mode, req.Attributes, src)
 		})
 	})
 }
@@ -118,7 +118,7 @@ func createTemp(dir string) (string, rawFile, error) {
 // replace fills a new file and renames it over name. Where name can be written
 // but not replaced (a mount, or in a directory that is not the user's), the
 // content is copied into it, but only once all of it has arrived.
-func (f *Files) replace(ctx context.Context, name string, old *unix.Stat_t, mode uint32, attrs driver.Attributes, src io.Reader) error {
+func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, attrs driver.Attributes, src io.Reader) error {
 	temp, file, err := createTemp(parent(name))
 	exists, beside := old != nil, err == nil
 	if exists && (errors.Is(err, unix.EACCES) || errors.Is(err, unix.EROFS)) {
@@ -131,7 +131,9 @@ func (f *Files) replace(ctx context.Context, name string, old *unix.Stat_t, mode
 	if err = f.turns.receive(file, src); err == nil && beside {
 		if exists {
 			inherit(file, name, old)
-			f.freeLater(ctx, file, name, old)
+			if call, ok := src.(postponer); ok {
+				f.freeLater(call, file, name, old)
+			}
 		}
 		if err = cmp.Or(setAttributes(file, attrs, exists), unix.Fchmod(int(file), mode)); err == nil {
 			if err = unix.Rename(temp, name); err == nil {
@@ -149,10 +151,13 @@ func (f *Files) replace(ctx context.Context, name string, old *unix.Stat_t, mode
 	return copyOver(name, file, attrs)
 }
 
+// A postponer is a body whose call can run a function once it has replied.
+type postponer interface{ AfterReply(func()) }
+
 // freeLater holds the file that is about to be replaced until the call is
 // answered, as freeing its blocks can take longer than the whole write. It does
 // so only where there is too much room for anyone to miss them.
-func (f *Files) freeLater(ctx context.Context, beside rawFile, name string, old *unix.Stat_t) {
+func (f *Files) freeLater(call postponer, beside rawFile, name string, old *unix.Stat_t) {
 	const plenty = 256 << 20
 	var disk unix.Statfs_t
 	// Others free in the background already, or, like NFS, keep a held file under a new name.
@@ -170,7 +175,7 @@ func (f *Files) freeLater(ctx context.Context, beside rawFile, name string, old 
 		<-f.freeing
 		return
 	}
-	context.AfterFunc(ctx, func() {
+	call.AfterReply(func() {
 		_ = f.turns.inside(rawFile(held).close)
 		<-f.freeing
 	})
@@ -179,7 +184,9 @@ func (f *Files) freeLater(ctx context.Context, beside rawFile, name string, old 
 // inherit gives file the owner, group and attributes of the one that it replaces,
 // as far as the user may. ACLs are among the attributes.
 func inherit(file rawFile, name string, old *unix.Stat_t) {
-	if unix.Fchown(int(file), int(old.Uid), int(old.Gid)) != nil {
+	var now unix.Stat_t
+	same := unix.Fstat(int(file), &now) == nil && now.Uid == old.Uid && now.Gid == old.Gid
+	if !same && unix.Fchown(int(file), int(old.Uid), int(old.Gid)) != nil {
 		_ = unix.Fchown(int(file), -1, int(old.Gid))
 	}
 	if size, _ := unix.Llistxattr(name, nil); size <= 0 {

@@ -99,16 +99,12 @@ func (st *Stream) pack(m message) message {
 // end forgets the stream. What has arrived can still be received.
 func (st *Stream) end(err error) {
 	if st.err == nil {
-		st.forget(err)
+		st.err = err
+		delete(st.s.streams, st.id)
+		if st.isServer() {
+			st.s.grown -= st.size - firstWindow
+		}
 		st.stop()
-	}
-}
-
-func (st *Stream) forget(err error) {
-	st.err = err
-	delete(st.s.streams, st.id)
-	if st.isServer() {
-		st.s.grown -= st.size - firstWindow
 	}
 }
 
@@ -135,6 +131,13 @@ func (st *Stream) Recv() (kind byte, payload []byte, err error) {
 			st.wait(st.recvBy)
 		}
 	}
+}
+
+// Holds reports whether the last message that waits for Recv is of that kind.
+func (st *Stream) Holds(kind byte) bool {
+	st.s.mu.Lock()
+	defer st.s.mu.Unlock()
+	return len(st.inbox) > 0 && st.inbox[len(st.inbox)-1].kind == kind
 }
 
 func (st *Stream) pop() (byte, []byte, error) {
@@ -197,9 +200,8 @@ func (st *Stream) send(typ frameType, kind byte, payload []byte) error {
 	if err := st.reserve(len(payload)); err != nil {
 		return err
 	}
-	if st.s.add(header{stream: st.id, typ: typ, kind: kind}, payload); typ == typeLast && st.err == nil {
-		st.forget(ErrClosed)
-		defer st.stop() // what waits for that should not delay the write
+	if st.s.add(header{stream: st.id, typ: typ, kind: kind}, payload); typ == typeLast {
+		st.end(ErrClosed)
 	}
 	if typ == typeLast || !st.corked || st.s.out.end-st.s.out.taken > directMost {
 		st.push()
