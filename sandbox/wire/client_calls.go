@@ -142,16 +142,22 @@ func (c *Client) readFile(ctx context.Context, op byte, req driver.ReadRequest, 
 	if err != nil {
 		return err
 	}
-	left := req.Length
-	return r.each(func(kind byte, payload []byte) error {
+	// A loan stands for all of the bytes, so only one can come, and before any of them.
+	left, mayLend, borrowed := req.Length, op == opBorrowFile, false
+	return r.each(func(kind byte, payload []byte) (err error) {
 		switch {
+		case borrowed:
+			return errOutOfTurn
 		case kind == kindData:
+			mayLend = false
 			if left -= int64(len(payload)); req.Length >= 0 && left < 0 {
 				return errOutOfTurn
 			}
 			return writeTo(w, payload)
-		case kind == kindLoan && op == opBorrowFile:
-			return r.borrow(payload, req, w)
+		case kind == kindLoan && mayLend:
+			mayLend = false
+			borrowed, err = r.borrow(payload, req, w)
+			return err
 		}
 		size, err := decodeValue[int64](kind, payload)
 		if hinter, ok := w.(driver.SizeHinter); ok && err == nil {

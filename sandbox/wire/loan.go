@@ -54,17 +54,16 @@ func (l lender) Lend(fd int) (done bool, err error) {
 }
 
 // borrow reads a lent file, or declines it, upon which the guest sends its bytes.
-func (r *request) borrow(payload []byte, req driver.ReadRequest, w io.Writer) error {
+func (r *request) borrow(payload []byte, req driver.ReadRequest, w io.Writer) (taken bool, err error) {
 	file := r.claim(payload)
-	taken := file != nil
-	if taken {
+	if taken = file != nil; taken {
 		defer file.Close()
 		if err := r.copyFile(w, file, req); err != nil {
-			return err
+			return true, err
 		}
 	}
 	_ = r.sendValue(kindValue, &taken) // finish meets any failure again
-	return nil
+	return taken, nil
 }
 
 // claim returns the file that a kindLoan names, or nil.

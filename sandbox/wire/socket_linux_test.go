@@ -198,3 +198,42 @@ func TestARunningGuestThatCannotLendIsStillRead(t *testing.T) {
 	require.NoError(t, c.ReadFile(t.Context(), whole("f"), &got))
 	assert.Equal(t, "text", got.String())
 }
+
+// eager is a guest that answers a read with each of its steps, whatever was asked.
+type eager struct {
+	driver.Unsupported
+	steps string
+}
+
+func (e eager) ReadFile(_ context.Context, req driver.ReadRequest, w io.Writer) error {
+	f, err := os.Open(req.Name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	for _, step := range e.steps {
+		if step == 'l' {
+			_, _ = w.(lender).Lend(int(f.Fd()))
+		} else {
+			_, _ = w.Write(make([]byte, req.Length))
+		}
+	}
+	return nil
+}
+
+func TestALoanCannotPassTheLengthThatWasAsked(t *testing.T) {
+	name, _ := lendableFile(t)
+	for _, steps := range []string{"lll", "ld", "dl"} { // loans and data
+		near, far := socketPair(t)
+		server := &Server{Admit: func(Hello) (Service, error) { return Service{Guest: eager{steps: steps}}, nil }}
+		go server.Serve(far) //nolint:errcheck // the client is told
+		c, err := Connect(t.Context(), near, Hello{Token: "t"}, nil)
+		require.NoError(t, err)
+		var got bytes.Buffer
+		err = c.ReadFile(t.Context(), driver.ReadRequest{Path: driver.Path{Name: name}, Length: 1000}, &got)
+		assert.ErrorIs(t, err, driver.ErrLost, steps)
+		assert.Equal(t, 1000, got.Len(), steps)
+		c.Close()
+		server.Close()
+	}
+}
