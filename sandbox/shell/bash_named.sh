@@ -16,7 +16,7 @@ __sandseam_take() {
 		# Only a value that needs no escapes is sure to read as declare -p would print it.
 		case ${!__sandseam_n@a}=${!__sandseam_n} in
 		"${__sandseam_base[$__sandseam_n]-}") __sandseam_text+="same $__sandseam_n" ;;
-		[!x=]* | x[!=]* | *[\\\"\$\`]* | *[![:print:]]*) __sandseam_text+=$(builtin declare -p "$__sandseam_n") ;;
+		[!x=]* | x[!=]* | *[\\\"\$\`]* | *[![:print:]]*) __sandseam_text+=$(\builtin declare -p "$__sandseam_n") ;;
 		*) __sandseam_text+="declare -${!__sandseam_n@a} $__sandseam_n=\"${!__sandseam_n}\"" ;;
 		esac
 		__sandseam_text+=$'\n'

@@ -30,6 +30,10 @@ func (s state) reachOf(cmd sandbox.Cmd) reach {
 	if _, saved := s[key{kind: kindUmask}]; !saved || len(cmd.Env) > 0 {
 		return reach{all: true}
 	}
+	// With set -P the shell follows its directory when a program renames it.
+	if _, physical := s[key{kindOption, "physical"}]; physical {
+		return reach{all: true}
+	}
 	programs, names, plain := scan(cmd.Script)
 	if slices.Contains(programs, "cd") {
 		names = append(names, "OLDPWD")
@@ -73,7 +77,7 @@ func scan(script string) (programs, names []string, plain bool) {
 			if program == "" || strings.HasPrefix(rest, "<<") {
 				return nil, nil, false
 			}
-			if strings.HasPrefix(rest[1:], "&") {
+			if startsWithAny(rest[1:], "&|") {
 				n = 2
 			}
 		default:

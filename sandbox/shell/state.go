@@ -214,7 +214,8 @@ func parseState(dump, mark string, bash bool) (s state, gone bool, err error) {
 	}
 	for text := range statements(part[sectionAliases]) {
 		text = strings.TrimPrefix(text, "alias ")
-		if name, _, _ := strings.Cut(strings.TrimPrefix(text, "'"), "="); !strings.Contains(text, reserved) {
+		// Bash puts -- before a name that starts with a dash.
+		if name, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(text, "-- "), "'"), "="); !strings.Contains(text, reserved) {
 			put(kindAlias, name, `\alias `, text, bash)
 		}
 	}

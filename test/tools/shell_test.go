@@ -108,6 +108,7 @@ func TestSavingAPartOfTheStateLosesNothing(t *testing.T) {
 			{`set -af; IFS=A; umask 027; alias hi=ls`, `A=* B=$IFS`},
 			{`:`, `A=1; ls ;; B=2`},
 			{`cd() { A=cd; }`, `cd /usr`},
+			{`:`, `export A=1 >|/tmp/f B=2`},
 		}
 		if name == "bash" {
 			cases = append(cases, [][2]string{
@@ -118,6 +119,9 @@ func TestSavingAPartOfTheStateLosesNothing(t *testing.T) {
 				{`shopt -s nocasematch`, `GIVEN='BY THE SPEC'`},
 				{`shopt -s lastpipe; pushd /usr >/dev/null`, `true | cd /tmp`},
 				{`:`, `GLOBIGNORE=x`},
+				{`alias -- -='cd /usr'`, `-`},
+				{`alias builtin=false`, `A='$'`},
+				{`set -P; rm -rf /tmp/q; mkdir /tmp/p`, `cd /tmp/p; mv /tmp/p /tmp/q`},
 				{`command_not_found_handle() { exec echo "no $1"; }`, `A=1; nosuch`},
 			}...)
 		}
