@@ -245,31 +245,40 @@ func (a *api) list(ctx context.Context, resource string, query url.Values) (all 
 // errDeleted cannot tell more, as the cause goes with the Pod.
 var errDeleted = driver.Errorf(driver.ErrUnavailable, "its Pod was evicted or deleted")
 
+// watch reports changes after that version, until visit returns false or the server stops.
+func (a *api) watch(ctx context.Context, resource, selector, version string, visit func(o *object, deleted bool) bool) error {
+	query := url.Values{"watch": {"1"}, "fieldSelector": {selector}, "resourceVersion": {version}}
+	body, err := a.send(ctx, http.MethodGet, a.url(query, resource), nil)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	for decoder := json.NewDecoder(body); ; {
+		var change struct {
+			Type   string
+			Object *object
+		}
+		if decoder.Decode(&change) != nil || change.Type == "ERROR" || change.Object == nil || !visit(change.Object, change.Type == "DELETED") {
+			return nil //nolint:nilerr // a watch can end at any time
+		}
+	}
+}
+
 // follow returns the first state of o, from this one on, that done accepts. It
 // is the last one seen if that fails, with errDeleted if o has gone.
 func (a *api) follow(ctx context.Context, resource string, o *object, done func(*object) bool) (*object, error) {
 	for !done(o) {
-		query := url.Values{"watch": {"1"}, "fieldSelector": {"metadata.name=" + o.Metadata.Name}, "resourceVersion": {o.Metadata.ResourceVersion}}
-		body, err := a.send(ctx, http.MethodGet, a.url(query, resource), nil)
-		if err != nil {
+		var deleted bool
+		err := a.watch(ctx, resource, "metadata.name="+o.Metadata.Name, o.Metadata.ResourceVersion, func(next *object, gone bool) bool {
+			o, deleted = next, gone
+			return !deleted && !done(o)
+		})
+		if deleted {
+			return o, errDeleted
+		} else if err != nil || done(o) {
 			return o, err
 		}
-		for decoder := json.NewDecoder(body); ; {
-			var change struct {
-				Type   string
-				Object *object
-			}
-			if decoder.Decode(&change) != nil || change.Type == "ERROR" || change.Object == nil {
-				break
-			}
-			if o = change.Object; change.Type == "DELETED" {
-				return o, cmp.Or(errDeleted, body.Close())
-			} else if done(o) {
-				return o, body.Close()
-			}
-		}
-		body.Close()
-		// A watch can end at any time, and its version can be too old to go on from.
+		// The version can be too old to go on from.
 		if err := sleep(ctx, 100*time.Millisecond); err != nil {
 			return o, err
 		}

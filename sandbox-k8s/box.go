@@ -51,7 +51,7 @@ func (b *box) state() driver.State {
 	return driver.StateRunning
 }
 
-// await returns once that container runs, or as soon as it is known that it will not.
+// await returns once that container has started, or as soon as it is known that it will not.
 func (b *box) await(ctx context.Context, container string) error {
 	var since time.Time // when it was first seen to be unschedulable
 	for {
@@ -65,7 +65,7 @@ func (b *box) await(ctx context.Context, container string) error {
 		limited, cancel := context.WithTimeout(ctx, wait)
 		var err error
 		b.pod, err = b.follow(limited, pods, b.pod, func(pod *object) bool {
-			return pod.container(container).State.Running != nil || pod.ended() != nil || pod.stuck() != nil || pod.unschedulable() != complaint
+			return pod.started(container) || pod.ended() != nil || pod.stuck() != nil || pod.unschedulable() != complaint
 		})
 		late := err != nil && limited.Err() != nil
 		cancel()
@@ -74,7 +74,7 @@ func (b *box) await(ctx context.Context, container string) error {
 		} else if late {
 			err = nil
 		}
-		if err = cmp.Or(ctx.Err(), b.pod.ended(), b.pod.stuck(), err); err != nil || b.pod.container(container).State.Running != nil {
+		if err = cmp.Or(ctx.Err(), b.pod.ended(), b.pod.stuck(), err); err != nil || b.pod.started(container) {
 			return err
 		}
 	}
@@ -124,14 +124,16 @@ func (b *box) start(ctx context.Context, given []driver.Mount, first bool, progr
 		return nil, err
 	}
 	progress(driver.Progress{Step: "scheduling the Pod"})
-	if err := b.await(ctx, guestContainer); err != nil {
+	guestStarted, mainStarted, stop := b.startEvents(ctx)
+	defer stop()
+	if err := b.awaitEarly(ctx, guestStarted, guestContainer); err != nil {
 		return nil, err
 	}
 	if err := b.deliver(ctx, setup.Info.Mounts, first); err != nil {
-		return nil, b.explain(ctx, err)
+		return nil, b.explain(ctx, guestContainer, err)
 	}
 	progress(driver.Progress{Step: "starting " + b.Image})
-	if err := b.await(ctx, mainContainer); err != nil {
+	if err := b.awaitEarly(ctx, mainStarted, mainContainer); err != nil {
 		return nil, err
 	}
 	// Again, for what is now left of the TTL.
@@ -149,11 +151,12 @@ func (b *box) setup(given []driver.Mount) (*wire.Setup, error) {
 }
 
 // explain prefers to err the reason why the Pod has ended, if it has.
-func (b *box) explain(ctx context.Context, err error) error {
+func (b *box) explain(ctx context.Context, container string, err error) error {
 	if !errors.Is(err, driver.ErrUnavailable) {
 		return err
 	}
-	return cmp.Or(b.gone(ctx), err)
+	// The status may be behind the event on which we entered the container.
+	return cmp.Or(b.await(ctx, container), b.gone(ctx), err)
 }
 
 // gone is nil unless the Pod is known to have ended.
@@ -168,31 +171,31 @@ func (b *box) gone(ctx context.Context) error {
 	return nil
 }
 
-func (b *box) join(ctx context.Context, wait time.Duration) (io.ReadWriteCloser, error) {
-	conn, err := b.exec(ctx, b.pod.Metadata.Name, mainContainer, append([]string{guestProgram}, spawn.ConnectArgs(b.ID, false, wait)...)...)
-	if err != nil {
-		return nil, err
-	}
-	return conn, nil
+func (b *box) joinCommand(wait time.Duration) []string {
+	return append([]string{guestProgram}, spawn.ConnectArgs(b.ID, false, wait)...)
 }
 
 func (b *box) redial(ctx context.Context) (io.ReadWriteCloser, error) {
 	if err := b.gone(ctx); err != nil {
 		return nil, driver.Errorf(fs.ErrNotExist, "%s", err.Error())
 	}
-	return b.join(ctx, 0)
+	conn, err := b.exec(ctx, b.pod.Metadata.Name, mainContainer, b.joinCommand(0)...)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
 }
 
 // connect greets the guest. Only the program that made the Pod has a setup.
 func (b *box) connect(ctx context.Context, setup *wire.Setup) (driver.Sandbox, error) {
 	owner := setup != nil && !b.Keep
-	conn, err := b.join(ctx, guestWait)
+	conn, err := b.enter(ctx, mainContainer, b.joinCommand(guestWait)...)
 	if err != nil {
-		return nil, b.explain(ctx, err)
+		return nil, b.explain(ctx, mainContainer, err)
 	}
 	client, err := spawn.Connect(ctx, conn, spawn.Options{Setup: setup, Owner: owner, Grace: b.opts.Grace, Redial: b.redial})
 	if err != nil {
-		return nil, b.explain(ctx, err)
+		return nil, b.explain(ctx, mainContainer, err)
 	}
 	sb := &spawn.Sandbox{Client: client, Temporary: owner, Remove: b.findAndRemove}
 	if owner { // whose leaving ends the guest

@@ -19,8 +19,8 @@ import (
 )
 
 // receive says which sandbox and CPU it is, unpacks an archive of a given
-// length, and lets the Pod go on.
-const receive = `echo "$SANDSEAM_ID $(uname -m)" && read -r size && head -c "$size" | tar -xpf - -C /in && echo done && kill -USR1 1`
+// length, and lets the Pod go on. A signal that comes before the trap is lost.
+const receive = `echo "$SANDSEAM_ID $(uname -m)" && read -r size && head -c "$size" | tar -xpf - -C /in && echo done && while kill -USR1 1; do sleep 1; done`
 
 // deliverWait is as long as the Pod waits.
 const deliverWait = 2 * time.Minute
@@ -31,7 +31,7 @@ const deliverWait = 2 * time.Minute
 func (b *box) deliver(ctx context.Context, mounts []driver.Mount, first bool) error {
 	limited, cancel := context.WithTimeout(ctx, deliverWait)
 	defer cancel()
-	conn, err := b.exec(limited, b.pod.Metadata.Name, guestContainer, "sh", "-c", receive)
+	conn, err := b.enter(limited, guestContainer, "sh", "-c", receive)
 	if err != nil {
 		return err
 	}

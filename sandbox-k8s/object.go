@@ -23,6 +23,7 @@ type object struct {
 	Spec struct {
 		StorageClassName string
 		SecurityContext  struct{ RunAsUser int }
+		Containers       []struct{ Lifecycle struct{ PostStart *struct{} } }
 	}
 	Status struct {
 		Phase, Reason, Message                   string
@@ -33,6 +34,7 @@ type object struct {
 
 	Reason, Message string
 	Count           int
+	InvolvedObject  struct{ FieldPath string }
 }
 
 type condition struct{ Type, Status, Reason, Message string }
@@ -63,6 +65,12 @@ func (o *object) container(name string) containerStatus {
 		}
 	}
 	return containerStatus{}
+}
+
+// started reports whether the status shows that a container runs, or has run to a good end.
+func (o *object) started(container string) bool {
+	state := o.container(container).State
+	return state.Running != nil || state.Terminated != nil && state.Terminated.ExitCode == 0
 }
 
 func (o *object) condition(kind string) condition {

@@ -126,6 +126,8 @@ type layout struct {
 	volumes, mounts []tree
 	// parents are the workspace's directories that the node would make as root.
 	parents []string
+	// seeded is false if a mount of the Spec's holds the workspace.
+	seeded bool
 }
 
 func (l *layout) add(name, kind string, source tree) {
@@ -145,7 +147,7 @@ func newLayout(r *spawn.Record) (l layout) {
 	} else {
 		l.add(dataVolume, "emptyDir", tree{})
 	}
-	if !slices.ContainsFunc(r.Mounts, func(m driver.Mount) bool { return driver.Within(m.Target, r.Workspace) }) {
+	if l.seeded = !slices.ContainsFunc(r.Mounts, func(m driver.Mount) bool { return driver.Within(m.Target, r.Workspace) }); l.seeded {
 		l.mounts = append(l.mounts, subMount(dataVolume, "workspace", r.Workspace, false))
 	}
 	for i, m := range r.Mounts {
@@ -223,10 +225,13 @@ func (o *Options) manifest(r *spawn.Record, limits driver.Limits) (tree, error) 
 	receive := container(guestContainer, o.GuestImage,
 		[]tree{mount(guestVolume, "/in/"+guestVolume), mount(dataVolume, "/in/"+dataVolume), mount(secretVolume, "/in/"+secretVolume)}, "sh", "-c", awaitDelivery)
 	receive["env"] = []tree{{"name": "SANDSEAM_ID", "value": r.ID}}
-	seed := container(seedContainer, r.Image, []tree{l.mounts[0], mount(dataVolume, dataDir)},
-		append([]string{guestProgram, "seed", dataDir + "/workspace", r.Workspace}, l.parents...)...)
+	inits := []tree{receive}
+	if l.seeded {
+		inits = append(inits, container(seedContainer, r.Image, []tree{l.mounts[0], mount(dataVolume, dataDir)},
+			append([]string{guestProgram, "seed", dataDir + "/workspace", r.Workspace}, l.parents...)...))
+	}
 	spec := tree{
-		"initContainers": []tree{receive, seed}, "containers": []tree{container(mainContainer, r.Image, l.mounts, append(serve, r.ID)...)},
+		"initContainers": inits, "containers": []tree{container(mainContainer, r.Image, l.mounts, append(serve, r.ID)...)},
 		"volumes": l.volumes, "restartPolicy": "Never", "terminationGracePeriodSeconds": fallback{1}, "hostname": fallback{r.Name},
 		"automountServiceAccountToken": false, "enableServiceLinks": false,
 		"hostNetwork": false, "hostPID": false, "hostIPC": false, "shareProcessNamespace": false,
@@ -245,15 +250,15 @@ func (o *Options) manifest(r *spawn.Record, limits driver.Limits) (tree, error) 
 		"metadata": tree{"name": override{prefix + r.Name}, "labels": labels, "annotations": tree{}},
 	})
 	if err == nil {
-		shareResources(template["spec"].(tree))
+		shareResources(template["spec"].(tree), len(inits))
 	}
 	return template, err
 }
 
 // shareResources gives our init containers the sandbox's. That adds nothing to
 // what the Pod asks for, and a ResourceQuota wants some on each.
-func shareResources(spec tree) {
-	for _, c := range spec["initContainers"].([]any)[:2] {
+func shareResources(spec tree, ours int) {
+	for _, c := range spec["initContainers"].([]any)[:ours] {
 		c.(tree)["resources"] = spec["containers"].([]any)[0].(tree)["resources"]
 	}
 }

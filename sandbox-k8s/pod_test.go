@@ -5,6 +5,7 @@ package k8s
 import (
 	"encoding/base64"
 	"net/http"
+	"path"
 	"strings"
 	"sync"
 	"testing"
@@ -22,6 +23,7 @@ func TestPod(t *testing.T) {
 	for name, run := range map[string]func(rig){
 		"no network": noNetwork, "secrets": secretsAreNotStored, "options": options, "the image's workspace": imageWorkspace, "calls": calls,
 		"a stopped one": stoppedOne, "scratch": scratch, "orphans": orphans, "store": store,
+		"no events": noEvents, "an early exec is refused": earlyExecRefused, "a hook": postStartHook,
 	} {
 		cases[name] = func(t *testing.T) { run(r.with(t)) }
 	}
@@ -102,20 +104,64 @@ spec:
 func imageWorkspace(r rig) {
 	sb := r.create(sandbox.Spec{Image: "localhost/sbx/testbed:1", Workspace: "/testbed"})
 	assert.Equal(r, "from the image\nmore\n1000 755\n1000 755", r.output(sb, "echo more >>link && cat src/f && stat -c '%u %a' . src"))
+	sb = r.create(sandbox.Spec{Image: "localhost/sbx/testbed:1", Workspace: "/testbed", Mounts: []sandbox.Mount{{Kind: sandbox.MountTmpfs, Target: "/testbed"}}})
+	assert.Equal(r, "mine", r.output(sb, "touch mine && ls"))
+	assert.Equal(r, guestContainer, r.kubectl("", "get", "pod", prefix+sb.Name(), "-ojsonpath={.spec.initContainers[*].name}"))
 	const odd = "/$(HOME) $$x"
 	assert.Equal(r, odd, r.output(r.create(sandbox.Spec{Workspace: odd}), "pwd"))
 }
 
 type spy struct {
 	next http.RoundTripper
-	note func(*http.Request)
+	// refuse returns the status with which to answer in the server's place, or 0.
+	refuse func(*http.Request) int
 }
 
 func (s spy) WrappedRoundTripper() http.RoundTripper { return s.next }
 
 func (s spy) RoundTrip(req *http.Request) (*http.Response, error) {
-	s.note(req)
+	if code := s.refuse(req); code != 0 {
+		return &http.Response{StatusCode: code, Body: http.NoBody}, nil
+	}
 	return s.next.RoundTrip(req)
+}
+
+func (r rig) spied(tap *wiretap, refuse func(*http.Request) int) rig {
+	r = r.tapped(tap)
+	r.opts.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { return spy{next, refuse} })
+	return r
+}
+
+// A Role need not allow watching events.
+func noEvents(r rig) {
+	r = r.spied(new(wiretap), func(req *http.Request) int {
+		if path.Base(req.URL.Path) == events && req.URL.Query().Has("watch") {
+			return http.StatusForbidden
+		}
+		return 0
+	})
+	assert.Equal(r, "up", r.output(r.create(sandbox.Spec{}), "echo up"))
+}
+
+func earlyExecRefused(r rig) {
+	const name = "refused-early"
+	admin := r.admin()
+	r = r.spied(new(wiretap), func(req *http.Request) int {
+		container := req.URL.Query().Get("container")
+		if container == "" {
+			return 0
+		}
+		if pod, err := admin.get(req.Context(), pods, prefix+name); err != nil || !pod.started(container) {
+			return http.StatusBadRequest
+		}
+		return 0
+	})
+	assert.Equal(r, "up", r.output(r.create(sandbox.Spec{Name: name}), "echo up"))
+}
+
+func postStartHook(r rig) {
+	r.opts.Template = []byte(`spec: {containers: [{name: sandbox, lifecycle: {postStart: {exec: {command: [sh, -c, "sleep 2; echo ran >/dev/shm/hook"]}}}}]}`)
+	assert.Equal(r, "ran", r.output(r.create(sandbox.Spec{}), "cat /dev/shm/hook"))
 }
 
 // calls pins the figures of docs/scale.md. Watches are left out, as a slow start takes more.
@@ -123,15 +169,13 @@ func calls(r rig) {
 	var mu sync.Mutex
 	var seen []string
 	tap := new(wiretap)
-	r = r.tapped(tap)
-	r.opts.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return spy{next, func(req *http.Request) {
-			mu.Lock()
-			defer mu.Unlock()
-			if what := strings.NewReplacer("/api/v1/namespaces/sandboxes/", "", "/"+prefix+"counted", "").Replace(req.URL.Path); what != events && !req.URL.Query().Has("watch") {
-				seen = append(seen, req.Method+" "+what)
-			}
-		}}
+	r = r.spied(tap, func(req *http.Request) int {
+		mu.Lock()
+		defer mu.Unlock()
+		if what := strings.NewReplacer("/api/v1/namespaces/sandboxes/", "", "/"+prefix+"counted", "").Replace(req.URL.Path); what != events && !req.URL.Query().Has("watch") {
+			seen = append(seen, req.Method+" "+what)
+		}
+		return 0
 	})
 	sb := r.create(sandbox.Spec{Name: "counted"})
 	for range 20 {

@@ -24,10 +24,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, get, list, update, delete]
-  # Only an event says why a Pod's network or volumes could not be set up.
+  # Only an event says why a Pod's network or volumes could not be set up,
+  # and one tells of a container's start up to a second before the Pod's status.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list]
+    verbs: [list, watch]
   # For ?no_network=policy.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
