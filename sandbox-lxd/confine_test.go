@@ -139,6 +139,7 @@ func TestProfiles(t *testing.T) {
 		sb := create(t, r.provider(t, Options{Project: project}), sandbox.Spec{})
 		inst, err := r.apiFor(t, project).instance(t.Context(), prefix+sb.Name())
 		require.NoError(t, err)
+		delete(inst.ExpandedDevices, guestDevice)
 		assert.Equal(t, devices{"root": root}, inst.ExpandedDevices)
 		assert.Equal(t, "77", inst.ExpandedConfig["limits.processes"])
 		assert.NotContains(t, inst.ExpandedConfig, "security.privileged")

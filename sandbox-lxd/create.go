@@ -46,6 +46,7 @@ func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox
 	if err != nil {
 		return nil, err
 	}
+	lent := plan.lent != ""
 	for shift, tries := true, 1; ; tries++ {
 		sb, err := p.attempt(ctx, plan, shift)
 		switch {
@@ -56,7 +57,12 @@ func (p *provider) Create(ctx context.Context, spec driver.Spec) (driver.Sandbox
 			// In a burst, LXD 5.0 now and then makes an instance whose files it can
 			// never reach, or forgets an exec before we connect to it. No command has
 			// run there, so another instance takes its place.
+		case plan.lent != "" && mayBeTheLoan(err):
+			plan.lent = ""
 		default:
+			if err == nil && lent && plan.lent == "" {
+				p.noLoans.Store(true)
+			}
 			return sb, err
 		}
 	}
@@ -112,6 +118,8 @@ func (p *provider) attempt(ctx context.Context, plan *plan, shift bool) (_ drive
 	steps := []func() error{install, settle, start, await}
 	if b.Type == typeVM { // whose files only its agent reaches
 		steps = []func() error{start, await, install}
+	} else if plan.lent != "" {
+		steps = []func() error{start, await}
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {

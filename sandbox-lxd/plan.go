@@ -32,6 +32,8 @@ type plan struct {
 	pool, member string
 	// held is whether the guest program stands in for the image's init.
 	held bool
+	// lent is the file that the server is to mount as the guest, in place of a push.
+	lent string
 	// mapped says how to let the server map a host user, when the instance needs that.
 	mapped string
 }
@@ -78,6 +80,12 @@ func (p *provider) plan(ctx context.Context, spec driver.Spec) (*plan, error) {
 	// A network and a VM's agent need the image's init. A restricted project insists on it.
 	restricted := isTrue(project.Config["restricted"]) && project.Config["restricted.containers.lowlevel"] != "allow"
 	plan.held = r.Isolation == driver.IsolationContainer && r.Network == driver.NetworkNone && !restricted
+	// A kept sandbox outlives a cache. An image's init needs the closed directory that a push makes.
+	if plan.held && plan.local && !r.Keep && !p.noLoans.Load() {
+		if guest, err := spawn.Guest(plan.arch); err == nil {
+			plan.lent = lendable(guest)
+		}
+	}
 	if plan.source, err = imageSource(r.Image, p.opts.Remotes, plan.incus); err != nil {
 		return nil, err
 	}
@@ -143,6 +151,9 @@ func (p *plan) instance(shift bool) (*newInstance, error) {
 			return nil, err
 		}
 		c["raw.lxc"] = "lxc.init.cmd = " + programOf(guest) + " instance -hold"
+		if p.lent != "" {
+			inst.Devices[guestDevice] = map[string]string{"type": "disk", "source": p.lent, "path": programOf(guest), "readonly": "true"}
+		}
 	}
 	if r.Isolation == driver.IsolationVM {
 		inst.Type = typeVM

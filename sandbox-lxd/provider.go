@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandseam/sandseam/sandbox/driver"
@@ -23,6 +24,8 @@ type provider struct {
 	opts Options
 	// settle is how long after its start an instance cannot still be in the making.
 	settle time.Duration
+	// noLoans is set once a push has worked where a lent guest did not.
+	noLoans atomic.Bool
 }
 
 // A box is one of our instances, as it was when the server described it.
