@@ -49,26 +49,36 @@ func connectK8s(ctx context.Context) (*native, error) {
 	if api.client, err = rest.HTTPClientFor(config); err != nil {
 		return nil, err
 	}
-	name, err := api.launch(ctx)
+	name, err := api.launch(ctx, 0)
 	if err != nil {
 		return nil, err
+	}
+	create := func(inits int) job {
+		return func() (time.Duration, error) {
+			start := time.Now()
+			name, err := api.launch(ctx, inits)
+			if err != nil {
+				return 0, err
+			}
+			defer api.remove(name)
+			err = api.exec(ctx, name, nil, io.Discard, "true")
+			for inits > 0 && err != nil && time.Since(start) < time.Minute && ctx.Err() == nil {
+				time.Sleep(10 * time.Millisecond)
+				err = api.exec(ctx, name, nil, io.Discard, "true")
+			}
+			return since(start, err)
+		}
 	}
 	return &native{
 		provider: provider, spec: sandbox.Spec{Image: k8sImage},
 		exec: func() error { return api.exec(ctx, name, nil, io.Discard, "true") },
 		// kubectl cp is an exec too, of tar.
-		write: func(data []byte) error { return api.exec(ctx, name, data, io.Discard, "sh", "-c", "cat >/tmp/file") },
-		read:  func(w io.Writer) error { return api.exec(ctx, name, nil, w, "cat", "/tmp/file") },
-		create: func() (time.Duration, error) {
-			start := time.Now()
-			name, err := api.launch(ctx)
-			if err != nil {
-				return 0, err
-			}
-			defer api.remove(name)
-			return since(start, api.exec(ctx, name, nil, io.Discard, "true"))
-		},
-		close: func() { api.remove(name) },
+		write:  func(data []byte) error { return api.exec(ctx, name, data, io.Discard, "sh", "-c", "cat >/tmp/file") },
+		read:   func(w io.Writer) error { return api.exec(ctx, name, nil, w, "cat", "/tmp/file") },
+		create: create(0),
+		floor:  baseline{name: "with 2 init containers", run: create(2)},
+		period: time.Second, // the kubelet's
+		close:  func() { api.remove(name) },
 	}, nil
 }
 
@@ -77,6 +87,8 @@ type k8sAPI struct {
 	client *http.Client
 	pods   string
 }
+
+type k8sCondition struct{ Type, Status string }
 
 func (a k8sAPI) send(ctx context.Context, method, path, body string) (io.ReadCloser, error) {
 	req, err := http.NewRequestWithContext(ctx, method, a.pods+path, strings.NewReader(body))
@@ -94,12 +106,26 @@ func (a k8sAPI) send(ctx context.Context, method, path, body string) (io.ReadClo
 	return res.Body, nil
 }
 
-func (a k8sAPI) launch(ctx context.Context) (string, error) {
+// launch makes a Pod that first runs true in that many init containers. With any, it
+// has a volume for them to fill, and returns when they have ended: just before its container starts.
+func (a k8sAPI) launch(ctx context.Context, inits int) (string, error) {
+	var volumes, mounts string
+	if inits > 0 {
+		volumes, mounts = `{"name": "shared", "emptyDir": {}}`, `{"name": "shared", "mountPath": "/shared"}`
+	}
+	container := func(name, command string) string {
+		return `{"name": "` + name + `", "image": "` + k8sImage + `", "imagePullPolicy": "Never", "command": [` + command + `],
+			"volumeMounts": [` + mounts + `],
+			"securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}`
+	}
+	var first []string
+	for i := range inits {
+		first = append(first, container(fmt.Sprint("init-", i), `"true"`))
+	}
 	name := "bench-" + strings.ToLower(rand.Text()[:10])
 	body, err := a.send(ctx, http.MethodPost, "", `{"metadata": {"name": "`+name+`"}, "spec": {"automountServiceAccountToken": false,
 		"securityContext": {"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}},
-		"containers": [{"name": "main", "image": "`+k8sImage+`", "imagePullPolicy": "Never", "command": ["sleep", "3600"],
-			"securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}]}}`)
+		"volumes": [`+volumes+`], "initContainers": [`+strings.Join(first, ",")+`], "containers": [`+container("main", `"sleep", "3600"`)+`]}}`)
 	if err != nil {
 		return "", err
 	}
@@ -109,9 +135,18 @@ func (a k8sAPI) launch(ctx context.Context) (string, error) {
 	}
 	defer body.Close()
 	var change struct {
-		Object struct{ Status struct{ Phase string } }
+		Object struct {
+			Status struct {
+				Phase      string
+				Conditions []k8sCondition
+			}
+		}
 	}
-	for changes := json.NewDecoder(body); err == nil && change.Object.Status.Phase != "Running"; {
+	status := &change.Object.Status
+	for changes := json.NewDecoder(body); err == nil && status.Phase != "Running"; {
+		if inits > 0 && slices.Contains(status.Conditions, k8sCondition{"Initialized", "True"}) {
+			break
+		}
 		err = changes.Decode(&change)
 	}
 	return name, err

@@ -14,6 +14,7 @@ import (
 const (
 	smallFile = 4 << 10
 	largeFile = 256 << 20
+	creates   = 10
 )
 
 // servers are the backends that are compared with their server's own API.
@@ -42,7 +43,22 @@ type native struct {
 	read  func(w io.Writer) error
 	// create makes a new place and runs true there. Removing it does not count.
 	create job
+	// floor is a create with the further steps that a sandbox cannot do without.
+	floor baseline
+	// period is that of a timer which paces the server's creates, if one does.
+	period time.Duration
 	close  func()
+}
+
+// staggered spreads a create's rounds over the server's period. Each would
+// otherwise begin where the last contender ended, just after a tick.
+func (n *native) staggered(run job) job {
+	var round time.Duration
+	return func() (time.Duration, error) {
+		time.Sleep(n.period * (round % creates) / creates)
+		round++
+		return run()
+	}
 }
 
 func noise(size int) []byte {
@@ -71,9 +87,13 @@ func (b *bench) server(ctx context.Context, s server) error {
 	}
 	own := func(run job, speedup float64) []baseline { return []baseline{{"its own API", run, speedup}} }
 	command := timed(func() error { return run(ctx, sb, sandbox.Cmd{Args: []string{"true"}}) })
+	createRow := row{name("create, first command"), creates, n.staggered(create(ctx, n.provider, n.spec)), own(n.staggered(n.create), 1/1.25)}
+	if n.floor.run != nil {
+		createRow.against = append(createRow.against, baseline{name: n.floor.name, run: n.staggered(n.floor.run)})
+	}
 	err = b.measure(
 		row{name("true"), 100, command, own(timed(n.exec), s.commands)},
-		row{name("create, first command"), 10, create(ctx, n.provider, n.spec), own(n.create, 1/1.25)},
+		createRow,
 	)
 	for _, size := range fileSizes(s.smallFile, 1) {
 		if err == nil {
