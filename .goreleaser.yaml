@@ -29,6 +29,7 @@ archives:
     files:
       - README.md
       - CHANGELOG.md
+      - CONTRIBUTING.md
       - docs/*
       - deploy/apparmor/sandseam
       - deploy/sandboxd.service

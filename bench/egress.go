@@ -100,13 +100,21 @@ func (l *localBench) egressRows() error {
 			return err
 		}
 	}
-	for i, way := range []struct{ flags, server string }{{"", plain.URL}, {"", secure.URL}, {`-x "socks5h${http_proxy#http}"`, plain.URL}} {
+	socks := &hops{ctx: l.ctx, dir: l.dir}
+	defer socks.close()
+	if err := errors.Join(socks.socks(plain), socks.add("tcp")); err != nil {
+		return err
+	}
+	for i, way := range []struct{ flags, bare, server string }{
+		{"", relayed[plain.URL], plain.URL}, {"", relayed[secure.URL], secure.URL},
+		{`-x "socks5h${http_proxy#http}"`, "-x socks5h://" + socks.last.String(), plain.URL},
+	} {
 		if !l.wants(dials[i]) {
 			continue
 		}
 		times, err := medians([]job{
 			curl(proxied, way.flags, way.server, 1, connections), curl(direct, "", way.server, 1, connections),
-			curl(direct, relayed[way.server], way.server, 1, connections),
+			curl(direct, way.bare, way.server, 1, connections),
 		}, 10)
 		if err != nil {
 			return fmt.Errorf("%s: %w", dials[i], err)

@@ -65,21 +65,39 @@ func (h *hops) add(network string) error {
 	return err
 }
 
-// terminate adds a hop in this process, where the proxy runs too, that decrypts
-// what it passes and encrypts it again.
-func (h *hops) terminate(server *httptest.Server) error {
-	l, err := tls.Listen("unix", filepath.Join(h.dir, fmt.Sprint("hop", copies.Add(1))), server.TLS)
+// here adds a hop in this process, where the proxy runs too.
+func (h *hops) here(serve func(near net.Conn)) error {
+	l, err := net.Listen("unix", filepath.Join(h.dir, fmt.Sprint("hop", copies.Add(1))))
 	if err != nil {
 		return err
 	}
 	h.last, h.stop = l.Addr(), append(h.stop, l.Close)
-	trust := server.Client().Transport.(*http.Transport).TLSClientConfig
 	go func() {
 		for near, err := l.Accept(); err == nil; near, err = l.Accept() {
-			go relay(near, func() (net.Conn, error) { return tls.Dial("tcp", server.Listener.Addr().String(), trust) })
+			go serve(near)
 		}
 	}()
 	return nil
+}
+
+// terminate adds a hop that decrypts what it passes and encrypts it again.
+func (h *hops) terminate(server *httptest.Server) error {
+	trust := server.Client().Transport.(*http.Transport).TLSClientConfig
+	return h.here(func(near net.Conn) {
+		relay(tls.Server(near, server.TLS), func() (net.Conn, error) { return tls.Dial("tcp", server.Listener.Addr().String(), trust) })
+	})
+}
+
+// socks adds a hop that says yes to both of a SOCKS5 client's questions.
+func (h *hops) socks(server *httptest.Server) error {
+	return h.here(func(near net.Conn) {
+		for _, yes := range [][]byte{{5, 0}, {5, 0, 0, 1, 0, 0, 0, 0, 0, 0}} {
+			// A failure shows in the client.
+			_, _ = near.Read(make([]byte, 512))
+			_, _ = near.Write(yes)
+		}
+		relay(near, func() (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) })
+	})
 }
 
 // file starts a file server and a relay for each further network, and calls the last.

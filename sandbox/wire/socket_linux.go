@@ -2,12 +2,15 @@ package wire
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
 	"sync"
 	"syscall"
 	"unsafe"
+
+	"github.com/sandseam/sandseam/sandbox/wire/internal/mux"
 )
 
 const (
@@ -76,29 +79,40 @@ func (s *Socket) Read(p []byte) (int, error) {
 	case n == 0 && len(p) > 0:
 		return 0, io.EOF
 	}
-	s.keep(s.control[:msg.Controllen])
+	if msg.Controllen > 0 && !s.keep(s.control[:msg.Controllen]) {
+		return 0, errNoLoan
+	}
 	return int(n), nil
 }
 
+var errNoLoan = fmt.Errorf("%w: a descriptor that is no regular local file", mux.ErrProtocol)
+
 // keep holds the newest descriptors for their calls. A call that finds none declines the loan.
-func (s *Socket) keep(control []byte) {
+func (s *Socket) keep(control []byte) (valid bool) {
+	var foreign []int
 	messages, _ := syscall.ParseSocketControlMessage(control)
 	for _, m := range messages {
 		fds, _ := syscall.ParseUnixRights(&m)
 		for _, fd := range fds {
-			id, ok := lendable(fd)
-			s.mu.Lock()
-			if ok = ok && !s.closed; ok {
-				if len(s.arrived) == maxLoans {
-					s.arrived[0].file.Close()
-					s.arrived = slices.Delete(s.arrived, 0, 1)
-				}
-				s.arrived = append(s.arrived, loan{id, os.NewFile(uintptr(fd), "lent file")})
-			}
-			if s.mu.Unlock(); !ok {
-				syscall.Close(fd)
+			if id, ok := lendable(fd); ok {
+				s.hold(loan{id, os.NewFile(uintptr(fd), "lent file")})
+			} else {
+				foreign = append(foreign, fd)
 			}
 		}
+	}
+	if foreign != nil {
+		go closeAll(foreign) // a socket can linger for as long as its sender likes
+	}
+	return foreign == nil
+}
+
+func (s *Socket) hold(l loan) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.arrived = append(s.arrived, l); s.closed || len(s.arrived) > maxLoans {
+		s.arrived[0].file.Close()
+		s.arrived = slices.Delete(s.arrived, 0, 1)
 	}
 }
 

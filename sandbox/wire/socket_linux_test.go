@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -155,22 +156,22 @@ func TestALoanThatIsGivenUpStopsAndLeavesNothingOpen(t *testing.T) {
 func TestOnlyAPlainLocalFileIsTakenFromAGuest(t *testing.T) {
 	name, _ := lendableFile(t)
 	near, far := socketPair(t)
-	pass := func(name string) {
+	pass := func(name string) error {
 		fd, err := syscall.Open(name, syscall.O_RDONLY, 0)
 		require.NoError(t, err)
 		far.outgoing = append(far.outgoing, fd)
 		_, err = far.Write([]byte{0})
 		require.NoError(t, err)
 		_, err = near.Read(make([]byte, 1))
-		require.NoError(t, err)
+		return err
 	}
 	for _, other := range []string{"/proc/self/stat", "/dev/zero", "/dev/shm"} {
-		pass(other)
+		require.ErrorIs(t, pass(other), mux.ErrProtocol, other)
 		assert.Empty(t, near.arrived, other)
-		assert.Zero(t, descriptorsOf(t, other), other)
+		assert.Eventually(t, func() bool { return descriptorsOf(t, other) == 0 }, time.Minute, time.Millisecond, other)
 	}
 	for range 3 * maxLoans {
-		pass(name)
+		require.NoError(t, pass(name))
 	}
 	assert.Equal(t, maxLoans, descriptorsOf(t, name))
 	near.Close()
