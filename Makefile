@@ -114,7 +114,8 @@ bench: build sandboxd
 GUEST_ENV := GOTOOLCHAIN=$(GUEST_GO) GOWORK=off GOFLAGS= GOEXPERIMENT=nojsonv2 GOFIPS140=off CGO_ENABLED=0
 GUEST_ARCHS := amd64 arm64
 # Nearly all of the program counts as resident, so what is on no hot path is built without inlining.
-GUEST_COLD := $(addprefix ./internal/,account confine container keeper serve watch) archive/tar encoding/json flag fmt net os/... regexp/syntax time
+GUEST_COLD := $(addprefix ./internal/,account confine container keeper serve watch) archive/tar encoding/json flag fmt net os/... regexp/syntax time \
+	github.com/sandseam/sandseam/sandbox/driver io/fs path/filepath strconv
 
 # guest-dev leaves the programs in .scratch/guest, for SANDSEAM_GUEST_DIR.
 guest-dev:

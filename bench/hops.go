@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -27,10 +28,11 @@ const bareHops = "bare hops"
 
 // hops are the processes of one path, each of which leads to the one started before it.
 type hops struct {
-	ctx  context.Context
-	dir  string
-	last net.Addr
-	stop []func() error
+	ctx   context.Context
+	dir   string
+	last  net.Addr
+	flags []string
+	stop  []func() error
 }
 
 func (h *hops) close() {
@@ -52,7 +54,7 @@ func (h *hops) add(network string) error {
 	if h.last != nil {
 		args = append(args, h.last.Network(), h.last.String())
 	}
-	cmd := exec.CommandContext(h.ctx, self, args...)
+	cmd := exec.CommandContext(h.ctx, self, slices.Concat(h.flags, args)...)
 	cmd.Dir, cmd.Stderr = h.dir, os.Stderr
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
@@ -142,7 +144,7 @@ func readSize(r io.Reader) (size int64, err error) {
 }
 
 // serveHop is the other process. It ends with its standard input.
-func serveHop(args []string) error {
+func serveHop(args []string, serve func(net.Conn) error) error {
 	l, err := net.Listen(args[0], args[1])
 	if err != nil {
 		return err
@@ -154,7 +156,7 @@ func serveHop(args []string) error {
 				defer conn.Close()
 				if len(args) > 2 {
 					relay(conn, func() (net.Conn, error) { return net.Dial(args[2], args[3]) })
-				} else if err := serveFile(conn); !errors.Is(err, io.EOF) {
+				} else if err := serve(conn); !errors.Is(err, io.EOF) {
 					fmt.Fprintln(os.Stderr, "hop:", err)
 				}
 			}()

@@ -26,10 +26,13 @@ func main() {
 	flag.StringVar(&b.sandboxd, "sandboxd", "bin/sandboxd", "the built daemon")
 	chart := flag.String("chart", "", "write a chart of the main rows to this SVG file")
 	hop := flag.Bool("hop", false, "be one of the bare hops; the benchmark passes this to itself")
+	overlap := flag.Bool("overlap", false, "with -hop, let calls overlap")
 	flag.Parse()
 	var err error
-	if *hop {
-		err = serveHop(flag.Args())
+	if *hop && *overlap {
+		err = serveHop(flag.Args(), serveOverlapping)
+	} else if *hop {
+		err = serveHop(flag.Args(), serveFile)
 	} else if err = b.run(*pattern); err == nil && *chart != "" {
 		err = b.writeChart(*chart)
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"regexp"
 	"slices"
 	"time"
@@ -87,10 +88,12 @@ func (b *bench) measure(rows ...row) error {
 
 func medians(jobs []job, rounds int) ([]time.Duration, error) {
 	samples := make([][]time.Duration, len(jobs))
+	// In a new order at each turn, since a job inherits the memory and the disk that the last one left.
+	random := rand.New(rand.NewPCG(1, 1))
 	for done, burst := -1, 1; done < rounds; done, burst = done+burst, max(rounds/turns, 1) {
-		for i, run := range jobs {
-			for n := 0; n < burst && run != nil; n++ {
-				took, err := run()
+		for _, i := range random.Perm(len(jobs)) {
+			for n := 0; n < burst && jobs[i] != nil; n++ {
+				took, err := jobs[i]()
 				if err != nil {
 					return nil, err
 				}

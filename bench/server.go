@@ -118,7 +118,7 @@ type fileSize struct {
 }
 
 func fileSizes(small, large float64) []fileSize {
-	return []fileSize{{"4 KiB", smallFile, 300, small}, {"256 MiB", largeFile, 5, large}}
+	return []fileSize{{"4 KiB", smallFile, 300, small}, {"256 MiB", largeFile, 9, large}}
 }
 
 // A fileBaseline is another way to write and read one file.

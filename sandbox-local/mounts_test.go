@@ -161,8 +161,8 @@ func TestAKeptSandboxCannotChooseItsNextMounts(t *testing.T) {
 
 func TestAReplacedFileIsLetGo(t *testing.T) {
 	sb := create(t, provider(t, t.TempDir()), sandbox.Spec{})
-	large := bytes.Repeat([]byte("0123456789abcdef"), 1<<18)
-	for i := range 20 {
+	large := bytes.Repeat([]byte("0123456789abcdef"), 1<<21)
+	for i := range 5 {
 		require.NoError(t, sb.WriteFile(t.Context(), "file", large[i:], 0))
 		data, err := sb.ReadFile(t.Context(), "file")
 		require.NoError(t, err)

@@ -149,7 +149,7 @@ func unknown(op byte) error { return driver.Errorf(errors.ErrUnsupported, "unkno
 //
 //go:noinline
 func growStack(i int) byte {
-	var frame [12 << 10]byte
+	var frame [6 << 10]byte
 	return frame[i]
 }
 

@@ -128,7 +128,9 @@ func (f *Files) replace(name string, old *unix.Stat_t, mode uint32, attrs driver
 		return err
 	}
 	defer file.close() // on a local file system, write reports what close would
-	if err = f.turns.receive(file, src); err == nil && beside {
+	dst := &flusher{rawFile: file, turns: f.turns, on: exists && beside}
+	err = f.turns.receive(dst, src)
+	if _ = f.turns.outside(dst.wait); err == nil && beside {
 		if exists {
 			inherit(file, name, old)
 			if call, ok := src.(postponer); ok {
