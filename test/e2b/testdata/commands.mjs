@@ -36,13 +36,19 @@ export default function () {
   })
 
   itOnce('loses nothing of more output than a log holds', async () => {
-    const out = await sh(await shared(), 'yes 123456789 | head -c 40000000; echo end')
+    const out = await sh(await shared(), 'yes 123456789 | head -c 40000000; echo end', { timeoutMs: 600_000 }) // a busy machine outlasts the SDK's minute
     assert.deepEqual([out.length, out.slice(-14)], [40_000_004, '123456789\nend\n'])
   })
 
   it('ends a command at its timeout', async () => {
     const sb = await shared()
-    const p = await sb.commands.run('sleep 100', { background: true, timeoutMs: 2000 })
+    // The SDK's timeout covers the start too, which a busy machine can outlast.
+    const start = (timeoutMs) =>
+      sb.commands.run('sleep 1000', { background: true, timeoutMs }).catch((err) => {
+        if (err instanceof TimeoutError && timeoutMs < 60_000) return start(4 * timeoutMs)
+        throw err
+      })
+    const p = await start(2000)
     await assert.rejects(p.wait(), TimeoutError)
     await eventually('its end', async () => !(await listed(sb, p.pid)))
   })
